@@ -1,0 +1,1 @@
+//! Service registries for `rpc-core`.

@@ -1,0 +1,1 @@
+//! RabbitMQ transport, work queues and typed events for `rpc-core`.

@@ -1,0 +1,109 @@
+//! Text pairs that travel beside a call or a reply.
+
+use std::fmt;
+
+use crate::{Error, ErrorKind, Result};
+
+/// Text pairs that travel beside a call or a reply, such as a tenant or a request id.
+///
+/// A key is 1 to 128 ASCII letters, digits, `-`, `_` and `.`, and is compared without case. A value is any text.
+/// A message carries at most 64 pairs and 16 KiB; one that breaks these rules fails before it is sent.
+///
+/// ```
+/// let mut metadata = rpc_core::Metadata::new();
+/// metadata.insert("Tenant", "acme");
+/// assert_eq!(metadata.get("tenant"), Some("acme"));
+/// ```
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Metadata(Vec<Entry>);
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub key: String,
+    pub value: String,
+    /// Whether calls made by the handler that receives it carry it too.
+    pub travels: bool,
+}
+
+impl Metadata {
+    pub(crate) const MAX_PAIRS: usize = 64;
+    const MAX_BYTES: usize = 16 * 1024;
+
+    /// No pairs.
+    pub const fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    /// The value of `key`.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|entry| entry.key.eq_ignore_ascii_case(key)).map(|entry| entry.value.as_str())
+    }
+
+    /// Sets `key` for the next hop only.
+    pub fn insert(&mut self, key: impl Into<String>, value: impl Into<String>) {
+        self.put(Entry { key: key.into(), value: value.into(), travels: false });
+    }
+
+    /// Sets `key` for the next hop, and for every call made on its behalf further down.
+    pub fn insert_propagated(&mut self, key: impl Into<String>, value: impl Into<String>) {
+        self.put(Entry { key: key.into(), value: value.into(), travels: true });
+    }
+
+    /// Removes `key` and returns its value.
+    pub fn remove(&mut self, key: &str) -> Option<String> {
+        let index = self.0.iter().position(|entry| entry.key.eq_ignore_ascii_case(key))?;
+        Some(self.0.remove(index).value)
+    }
+
+    /// The pairs, with keys in lower case.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|entry| (entry.key.as_str(), entry.value.as_str()))
+    }
+
+    /// Whether there are no pairs.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn entries(&self) -> &[Entry] {
+        &self.0
+    }
+
+    pub(crate) fn put(&mut self, mut entry: Entry) {
+        entry.key.make_ascii_lowercase();
+        self.remove(&entry.key);
+        self.0.push(entry);
+    }
+
+    pub(crate) fn merge<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) {
+        entries.into_iter().for_each(|entry| self.put(entry.clone()));
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let mut bytes = 0;
+        for Entry { key, value, .. } in &self.0 {
+            let plain = key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+            if !plain || !(1..=128).contains(&key.len()) {
+                let rule = "use 1 to 128 ASCII letters, digits, `-`, `_` and `.`";
+                return Err(Error::new(ErrorKind::BadRequest, format!("bad metadata key {key:?}: {rule}")));
+            }
+            bytes += key.len() + value.len();
+        }
+        if self.0.len() > Self::MAX_PAIRS || bytes > Self::MAX_BYTES {
+            let size = format!("{} pairs and {bytes} bytes", self.0.len());
+            let limit = format!("{} pairs and {} bytes", Self::MAX_PAIRS, Self::MAX_BYTES);
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                format!("metadata of {size} is over the limit of {limit}"),
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Shows only the keys, since a value may be a secret.
+impl fmt::Debug for Metadata {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.iter().map(|entry| &entry.key)).finish()
+    }
+}

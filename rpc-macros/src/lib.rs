@@ -1,0 +1,1 @@
+//! The `#[rpc_service]` attribute. Use it through `rpc-core`.

@@ -1,0 +1,12 @@
+//! Private servers, certificates and a faulty relay for the workspace's tests. All of it stays on loopback.
+
+pub mod certs;
+mod process;
+pub mod rabbitmq;
+pub mod redis;
+mod relay;
+mod wait;
+
+pub use process::{Process, free_port};
+pub use relay::Relay;
+pub use wait::{eventually, within};

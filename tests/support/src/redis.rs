@@ -1,0 +1,1 @@
+//! Private Redis servers: single, Sentinel and Cluster.
