@@ -1,1 +1,109 @@
 //! Values on the wire.
+//!
+//! A positional format is fast but misreads a value when a field moves; a named one is safe but slower. So each
+//! type's shape is found from its `Deserialize` impl and hashed into a fingerprint. Two sides with the same
+//! fingerprint use [`Codec::Compact`], and all others use [`Codec::Named`].
+
+mod depth;
+mod error;
+mod json;
+mod named;
+mod parameters;
+mod payload;
+mod positional;
+pub(crate) mod shape;
+#[cfg(test)]
+pub(crate) mod tests;
+mod value;
+mod value_type;
+
+use bytes::Bytes;
+pub(crate) use error::CodecError;
+pub(crate) use named::named_to_json;
+pub use parameters::Parameter;
+pub(crate) use parameters::Parameters;
+pub(crate) use payload::Payload;
+pub(crate) use shape::combine;
+pub use value::{Value, Values};
+pub use value_type::ValueType;
+
+/// How values are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Codec {
+    /// MessagePack with field and variant names. It works between different builds of a contract.
+    Named,
+    /// postcard, which has no names. It is used only when both sides have the same types.
+    Compact,
+    /// bincode 2, under the same rule as [`Codec::Compact`]. It needs the `bincode` feature on both sides.
+    Bincode,
+    /// JSON, as serde_json writes it.
+    Json,
+}
+
+impl Codec {
+    pub(crate) fn to_byte(self) -> u8 {
+        match self {
+            Self::Named => 0,
+            Self::Compact => 1,
+            Self::Bincode => 2,
+            Self::Json => 3,
+        }
+    }
+
+    pub(crate) fn from_byte(byte: u8) -> Option<Self> {
+        [Self::Named, Self::Compact, Self::Bincode, Self::Json].get(usize::from(byte)).copied()
+    }
+
+    /// Whether the reader must have the writer's fingerprint.
+    pub(crate) fn is_positional(self) -> bool {
+        matches!(self, Self::Compact | Self::Bincode)
+    }
+
+    pub(crate) fn is_built_in(self) -> bool {
+        self != Self::Bincode || cfg!(feature = "bincode")
+    }
+}
+
+/// Bounds on one encoded value, in both directions and for every codec.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Limits {
+    pub max_bytes: usize,
+    /// Levels are counted as the arrays and objects of the value's JSON form, whatever the codec.
+    pub max_depth: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_bytes: 16 * 1024 * 1024, max_depth: 128 }
+    }
+}
+
+/// From this size a top-level string or byte buffer is shared rather than copied.
+const LARGE: usize = 8 * 1024;
+
+/// The bytes to decode.
+#[derive(Clone, Copy)]
+pub(crate) enum Input<'a> {
+    Borrowed(&'a [u8]),
+    /// A large top-level `Bytes` becomes a slice of this buffer.
+    Shared(&'a Bytes),
+}
+
+impl<'a> Input<'a> {
+    fn within(self, limits: Limits) -> Result<&'a [u8], CodecError> {
+        let bytes: &[u8] = match self {
+            Self::Borrowed(bytes) => bytes,
+            Self::Shared(bytes) => bytes,
+        };
+        if bytes.len() > limits.max_bytes { Err(CodecError::too_large(limits.max_bytes)) } else { Ok(bytes) }
+    }
+
+    /// Owns a part of the input. A small part is copied, so that it doesn't keep a read buffer alive.
+    fn keep(self, part: &[u8]) -> Bytes {
+        match self {
+            Self::Shared(whole) if part.len() >= LARGE => whole.slice_ref(part),
+            _ => Bytes::copy_from_slice(part),
+        }
+    }
+}

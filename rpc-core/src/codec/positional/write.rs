@@ -1,0 +1,419 @@
+//! Writes a value positionally, and checks each thing written against the shape that the reader will ask for.
+//!
+//! Equal fingerprints show only that two `Deserialize` impls agree. `Serialize` may still skip a field, rename it
+//! or number the variants differently, and then the value has to go named.
+
+use std::marker::PhantomData;
+
+use serde::ser::{self, Serialize, Serializer};
+
+use super::Format;
+use crate::codec::Limits;
+use crate::codec::depth::Depth;
+use crate::codec::error::{CodecError, Result, within};
+use crate::codec::payload::Output;
+use crate::codec::shape::{Layout, Member, Scalar, Shape};
+
+pub(super) struct Sink<'o, F> {
+    output: &'o mut Output,
+    layout: &'static Layout,
+    depth: Depth,
+    format: PhantomData<F>,
+}
+
+/// Writes one value of one shape.
+pub(super) struct Writer<'s, 'o, F> {
+    sink: &'s mut Sink<'o, F>,
+    shape: &'static Shape,
+}
+
+impl<'o, F: Format> Sink<'o, F> {
+    #[inline]
+    pub(super) fn new(output: &'o mut Output, layout: &'static Layout, limits: Limits) -> Self {
+        Self { output, layout, depth: Depth::new(limits.max_depth), format: PhantomData }
+    }
+
+    #[inline]
+    pub(super) fn writer(&mut self, shape: &'static Shape) -> Writer<'_, 'o, F> {
+        Writer { sink: self, shape }
+    }
+
+    #[inline]
+    fn put<T: Serialize>(&mut self, scalar: T) {
+        F::put(scalar, &mut self.output.head);
+    }
+
+    #[inline]
+    fn bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        self.put(bytes.len() as u64);
+        self.output.extend(bytes)
+    }
+
+    #[inline]
+    fn value<T: Serialize + ?Sized>(&mut self, shape: &'static Shape, value: &T) -> Result<()> {
+        // serde would hand over a `Vec<u8>` one byte at a time.
+        match castaway::cast!(value, &Vec<u8>) {
+            Ok(bytes) => self.byte_vec(shape, bytes),
+            Err(value) => value.serialize(self.writer(shape)),
+        }
+    }
+
+    fn byte_vec(&mut self, shape: &'static Shape, bytes: &[u8]) -> Result<()> {
+        let Shape::Seq(item) = self.layout.resolve(shape) else { return Err(CodecError::off_shape()) };
+        self.writer(item).expect(Scalar::U8)?;
+        self.depth.enter()?;
+        self.depth.leave(1);
+        self.bytes(bytes)
+    }
+
+    #[inline]
+    fn wrapped<T: Serialize + ?Sized>(&mut self, shape: &'static Shape, value: &T) -> Result<()> {
+        self.depth.enter_wrapper()?;
+        self.value(shape, value)?;
+        self.depth.leave_wrapper();
+        Ok(())
+    }
+}
+
+impl<'s, 'o, F: Format> Writer<'s, 'o, F> {
+    #[inline]
+    fn resolved(&self) -> &'static Shape {
+        self.sink.layout.resolve(self.shape)
+    }
+
+    #[inline]
+    fn expect(&self, scalar: Scalar) -> Result<()> {
+        match self.shape {
+            Shape::Scalar(expected) if *expected == scalar => Ok(()),
+            _ => self.expect_defined(scalar),
+        }
+    }
+
+    #[inline(never)]
+    fn expect_defined(&self, scalar: Scalar) -> Result<()> {
+        require(matches!(self.resolved(), Shape::Scalar(expected) if *expected == scalar))
+    }
+
+    /// Writes a variant's index, and gives the shape of its data.
+    #[inline]
+    fn variant(&mut self, index: u32, name: &'static str) -> Result<Option<&'static Shape>> {
+        let Shape::Enum { variants, .. } = self.resolved() else { return Err(CodecError::off_shape()) };
+        let variant = variants.get(index as usize).filter(|variant| variant.is_called(name));
+        self.sink.put(index);
+        Ok(variant.ok_or_else(CodecError::off_shape)?.shape.as_ref())
+    }
+
+    #[inline]
+    fn variant_with_data(mut self, index: u32, name: &'static str) -> Result<Self> {
+        self.shape = self.variant(index, name)?.ok_or_else(CodecError::off_shape)?;
+        self.sink.depth.enter()?;
+        Ok(self)
+    }
+
+    #[inline]
+    fn open<T>(self, rest: T, variant: Option<&'static str>) -> Result<Open<'s, 'o, F, T>> {
+        self.sink.depth.enter()?;
+        Ok(Open { sink: self.sink, rest, index: 0, variant })
+    }
+
+    #[inline]
+    fn counted<T>(self, len: Option<usize>, shape: &'static T) -> Result<Open<'s, 'o, F, Counted<T>>> {
+        let len = len.ok_or_else(CodecError::off_shape)?;
+        self.sink.put(len as u64);
+        let start = self.sink.output.head.len();
+        self.open(Counted { shape, len, start }, None)
+    }
+
+    #[inline]
+    fn tuple(self, variant: Option<&'static str>) -> Result<Open<'s, 'o, F, &'static [Shape]>> {
+        let Shape::Tuple(elements) = self.resolved() else { return Err(CodecError::off_shape()) };
+        self.open(elements, variant)
+    }
+
+    #[inline]
+    fn record(self, variant: Option<&'static str>) -> Result<Open<'s, 'o, F, &'static [Member<Shape>]>> {
+        let Shape::Struct { fields, .. } = self.resolved() else { return Err(CodecError::off_shape()) };
+        self.open(fields, variant)
+    }
+}
+
+#[inline]
+fn require(on_shape: bool) -> Result<()> {
+    if on_shape { Ok(()) } else { Err(CodecError::off_shape()) }
+}
+
+macro_rules! scalars {
+    ($($method:ident $ty:ty, $scalar:ident;)*) => {$(
+        #[inline]
+        fn $method(self, value: $ty) -> Result<()> {
+            self.expect(Scalar::$scalar)?;
+            self.sink.put(value);
+            Ok(())
+        }
+    )*};
+}
+
+impl<'s, 'o, F: Format> Serializer for Writer<'s, 'o, F> {
+    type Ok = ();
+    type Error = CodecError;
+    type SerializeSeq = Open<'s, 'o, F, Counted<Shape>>;
+    type SerializeMap = Open<'s, 'o, F, Counted<[Shape; 2]>>;
+    type SerializeTuple = Open<'s, 'o, F, &'static [Shape]>;
+    type SerializeTupleStruct = Self::SerializeTuple;
+    type SerializeTupleVariant = Self::SerializeTuple;
+    type SerializeStruct = Open<'s, 'o, F, &'static [Member<Shape>]>;
+    type SerializeStructVariant = Self::SerializeStruct;
+
+    scalars! {
+        serialize_bool bool, Bool; serialize_char char, Char; serialize_f32 f32, F32; serialize_f64 f64, F64;
+        serialize_u8 u8, U8; serialize_u16 u16, U16; serialize_u32 u32, U32; serialize_u64 u64, U64;
+        serialize_i8 i8, I8; serialize_i16 i16, I16; serialize_i32 i32, I32; serialize_i64 i64, I64;
+        serialize_u128 u128, U128; serialize_i128 i128, I128;
+    }
+
+    #[inline]
+    fn serialize_str(self, text: &str) -> Result<()> {
+        self.expect(Scalar::String)?;
+        self.sink.bytes(text.as_bytes())
+    }
+
+    #[inline]
+    fn serialize_bytes(self, bytes: &[u8]) -> Result<()> {
+        self.expect(Scalar::Bytes)?;
+        self.sink.bytes(bytes)
+    }
+
+    #[inline]
+    fn serialize_none(self) -> Result<()> {
+        self.sink.put(false);
+        require(matches!(self.resolved(), Shape::Option(_)))
+    }
+
+    #[inline]
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<()> {
+        let Shape::Option(inner) = self.resolved() else { return Err(CodecError::off_shape()) };
+        self.sink.put(true);
+        self.sink.wrapped(inner, value)
+    }
+
+    #[inline]
+    fn serialize_unit(self) -> Result<()> {
+        self.expect(Scalar::Unit)
+    }
+
+    fn serialize_unit_struct(self, _: &'static str) -> Result<()> {
+        self.expect(Scalar::Unit)
+    }
+
+    #[inline]
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &'static str, value: &T) -> Result<()> {
+        self.sink.wrapped(self.resolved(), value)
+    }
+
+    #[inline]
+    fn serialize_unit_variant(mut self, _: &'static str, index: u32, name: &'static str) -> Result<()> {
+        require(self.variant(index, name)?.is_none())
+    }
+
+    fn serialize_newtype_variant<T>(
+        self,
+        _: &'static str,
+        index: u32,
+        name: &'static str,
+        value: &T,
+    ) -> Result<()>
+    where
+        T: Serialize + ?Sized,
+    {
+        let Self { sink, shape } = self.variant_with_data(index, name)?;
+        within(sink.value(shape, value), name)?;
+        sink.depth.leave(1);
+        Ok(())
+    }
+
+    #[inline]
+    fn serialize_seq(self, len: Option<usize>) -> Result<Self::SerializeSeq> {
+        let Shape::Seq(item) = self.resolved() else { return Err(CodecError::off_shape()) };
+        self.counted(len, item)
+    }
+
+    #[inline]
+    fn serialize_map(self, len: Option<usize>) -> Result<Self::SerializeMap> {
+        let Shape::Map(entry) = self.resolved() else { return Err(CodecError::off_shape()) };
+        self.counted(len, entry)
+    }
+
+    #[inline]
+    fn serialize_tuple(self, _: usize) -> Result<Self::SerializeTuple> {
+        self.tuple(None)
+    }
+
+    #[inline]
+    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<Self::SerializeTuple> {
+        self.tuple(None)
+    }
+
+    fn serialize_tuple_variant(
+        self,
+        _: &'static str,
+        index: u32,
+        name: &'static str,
+        _: usize,
+    ) -> Result<Self::SerializeTuple> {
+        self.variant_with_data(index, name)?.tuple(Some(name))
+    }
+
+    #[inline]
+    fn serialize_struct(self, _: &'static str, _: usize) -> Result<Self::SerializeStruct> {
+        self.record(None)
+    }
+
+    fn serialize_struct_variant(
+        self,
+        _: &'static str,
+        index: u32,
+        name: &'static str,
+        _: usize,
+    ) -> Result<Self::SerializeStruct> {
+        self.variant_with_data(index, name)?.record(Some(name))
+    }
+
+    fn is_human_readable(&self) -> bool {
+        false
+    }
+}
+
+/// A container that is being written. `rest` is what it has yet to hold.
+pub(super) struct Open<'s, 'o, F, T> {
+    sink: &'s mut Sink<'o, F>,
+    rest: T,
+    index: usize,
+    variant: Option<&'static str>,
+}
+
+pub(super) struct Counted<T: 'static> {
+    shape: &'static T,
+    len: usize,
+    start: usize,
+}
+
+impl<F: Format, T> Open<'_, '_, F, T> {
+    #[inline]
+    fn advance(&mut self, written: Result<()>) -> Result<()> {
+        self.index += 1;
+        match written {
+            Ok(()) => self.sink.output.check_room(0),
+            Err(error) => Err(error.at_index(self.index - 1).in_variant(self.variant)),
+        }
+    }
+
+    #[inline]
+    fn close(self, complete: bool) -> Result<()> {
+        self.sink.depth.leave(1 + usize::from(self.variant.is_some()));
+        require(complete)
+    }
+}
+
+impl<F: Format, T> Open<'_, '_, F, Counted<T>> {
+    /// A reader refuses more elements than bytes, so a sequence of zero-sized elements has to go named.
+    #[inline]
+    fn advance_counted(&mut self, written: Result<()>) -> Result<()> {
+        self.advance(written)?;
+        require(self.sink.output.head.len() - self.rest.start >= self.index)
+    }
+
+    #[inline]
+    fn close_counted(self) -> Result<()> {
+        let complete = self.index == self.rest.len;
+        self.close(complete)
+    }
+}
+
+impl<F: Format> ser::SerializeSeq for Open<'_, '_, F, Counted<Shape>> {
+    type Ok = ();
+    type Error = CodecError;
+
+    #[inline]
+    fn serialize_element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
+        let written = self.sink.value(self.rest.shape, value);
+        self.advance_counted(written)
+    }
+
+    #[inline]
+    fn end(self) -> Result<()> {
+        self.close_counted()
+    }
+}
+
+impl<F: Format> ser::SerializeMap for Open<'_, '_, F, Counted<[Shape; 2]>> {
+    type Ok = ();
+    type Error = CodecError;
+
+    #[inline]
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<()> {
+        self.sink.value(&self.rest.shape[0], key)
+    }
+
+    #[inline]
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
+        let written = self.sink.value(&self.rest.shape[1], value);
+        self.advance_counted(written)
+    }
+
+    #[inline]
+    fn end(self) -> Result<()> {
+        self.close_counted()
+    }
+}
+
+macro_rules! tuples {
+    ($($kind:ident $method:ident)*) => {$(
+        impl<F: Format> ser::$kind for Open<'_, '_, F, &'static [Shape]> {
+            type Ok = ();
+            type Error = CodecError;
+
+            #[inline]
+            fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
+                let Some(shape) = self.rest.split_off_first() else { return Err(CodecError::off_shape()) };
+                let written = self.sink.value(shape, value);
+                self.advance(written)
+            }
+
+            #[inline]
+            fn end(self) -> Result<()> {
+                let complete = self.rest.is_empty();
+                self.close(complete)
+            }
+        }
+    )*};
+}
+
+tuples!(SerializeTuple serialize_element SerializeTupleStruct serialize_field SerializeTupleVariant serialize_field);
+
+macro_rules! records {
+    ($($kind:ident)*) => {$(
+        impl<F: Format> ser::$kind for Open<'_, '_, F, &'static [Member<Shape>]> {
+            type Ok = ();
+            type Error = CodecError;
+
+            #[inline]
+            fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<()> {
+                match self.rest.split_off_first() {
+                    Some(field) if field.is_called(name) => match self.sink.value(&field.shape, value) {
+                        Ok(()) => Ok(()),
+                        Err(error) => Err(error.in_field(name).in_variant(self.variant)),
+                    },
+                    _ => Err(CodecError::off_shape()),
+                }
+            }
+
+            #[inline]
+            fn end(self) -> Result<()> {
+                let complete = self.rest.is_empty();
+                self.close(complete)
+            }
+        }
+    )*};
+}
+
+records!(SerializeStruct SerializeStructVariant);

@@ -1,0 +1,151 @@
+//! One argument, reply or stream item, with its type erased.
+
+use std::any::Any;
+use std::fmt;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::error::{CodecError, Result};
+use super::{Input, LARGE};
+
+/// The arguments of one call.
+#[doc(hidden)]
+pub type Values = SmallVec<[Value; 4]>;
+
+/// An owned value of any type. A request holds these, since its codec is known only once a node is picked.
+#[doc(hidden)]
+pub struct Value(Repr);
+
+enum Repr {
+    String(String),
+    Vec(Vec<u8>),
+    /// A `Bytes`, or a large `String` or `Vec<u8>` that payloads can share.
+    Shared(BlobType, Bytes),
+    Other(Box<dyn Any + Send + Sync>),
+}
+
+/// The types that are copied or shared whole, without serde.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum BlobType {
+    String,
+    Vec,
+    Bytes,
+}
+
+/// What an encoder sees of a [`Value`].
+pub(super) enum View<'a> {
+    Blob(Blob<'a>),
+    Other(&'a dyn Any),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Blob<'a> {
+    pub ty: BlobType,
+    pub bytes: &'a [u8],
+    pub shared: Option<&'a Bytes>,
+}
+
+impl Value {
+    /// Erases a value's type. A large `String` or `Vec<u8>` is kept so that sending it copies nothing.
+    #[inline]
+    pub fn new<T: Send + Sync + 'static>(value: T) -> Self {
+        Self::decoded(value).shareable()
+    }
+
+    /// The value, if it has this type.
+    pub fn take<T: 'static>(self) -> Option<T> {
+        match self.0 {
+            Repr::Other(boxed) => boxed.downcast().ok().map(|boxed| *boxed),
+            blob => {
+                let mut slot = None::<T>;
+                blob.move_into(&mut slot);
+                slot
+            }
+        }
+    }
+
+    /// Like [`Value::new`], for a value that will be taken rather than sent.
+    #[inline]
+    pub(super) fn decoded<T: Send + Sync + 'static>(value: T) -> Self {
+        let mut slot = Some(value);
+        Self(match (Repr::blob_from(&mut slot), slot) {
+            (Some(blob), _) => blob,
+            (None, Some(value)) => Repr::Other(Box::new(value)),
+            (None, None) => unreachable!("only a blob is taken out of the slot"),
+        })
+    }
+
+    #[inline]
+    fn shareable(self) -> Self {
+        Self(match self.0 {
+            Repr::String(text) if text.len() >= LARGE => Repr::Shared(BlobType::String, text.into()),
+            Repr::Vec(bytes) if bytes.len() >= LARGE => Repr::Shared(BlobType::Vec, bytes.into()),
+            other => other,
+        })
+    }
+
+    /// Makes a value from `part`, which lies within `input`.
+    #[inline]
+    pub(super) fn from_blob(ty: BlobType, part: &[u8], input: Input<'_>) -> Result<Self> {
+        Ok(Self(match ty {
+            BlobType::String => Repr::String(text(part)?.to_owned()),
+            BlobType::Vec => Repr::Vec(part.to_vec()),
+            BlobType::Bytes => Repr::Shared(ty, input.keep(part)),
+        }))
+    }
+
+    #[inline]
+    pub(super) fn view(&self) -> View<'_> {
+        View::Blob(match &self.0 {
+            Repr::String(text) => Blob { ty: BlobType::String, bytes: text.as_bytes(), shared: None },
+            Repr::Vec(bytes) => Blob { ty: BlobType::Vec, bytes, shared: None },
+            Repr::Shared(ty, bytes) => Blob { ty: *ty, bytes, shared: Some(bytes) },
+            Repr::Other(boxed) => return View::Other(&**boxed),
+        })
+    }
+}
+
+impl Repr {
+    /// Empties `slot` if it is an `Option` of a blob type.
+    #[inline]
+    fn blob_from(slot: &mut dyn Any) -> Option<Self> {
+        if let Some(slot) = slot.downcast_mut::<Option<String>>() {
+            slot.take().map(Self::String)
+        } else if let Some(slot) = slot.downcast_mut::<Option<Vec<u8>>>() {
+            slot.take().map(Self::Vec)
+        } else {
+            Some(Self::Shared(BlobType::Bytes, slot.downcast_mut::<Option<Bytes>>()?.take()?))
+        }
+    }
+
+    /// Fills `slot` if it is an `Option` of this blob's type.
+    #[inline]
+    fn move_into(self, slot: &mut dyn Any) {
+        fn fill<T: 'static>(slot: &mut dyn Any, value: Option<T>) {
+            if let Some(slot) = slot.downcast_mut() {
+                *slot = value;
+            }
+        }
+        match self {
+            Self::String(text) => fill(slot, Some(text)),
+            Self::Vec(bytes) => fill(slot, Some(bytes)),
+            Self::Shared(BlobType::String, bytes) => fill(slot, String::from_utf8(bytes.into()).ok()),
+            Self::Shared(BlobType::Vec, bytes) => fill(slot, Some(Vec::from(bytes))),
+            Self::Shared(BlobType::Bytes, bytes) => fill(slot, Some(bytes)),
+            Self::Other(_) => {}
+        }
+    }
+}
+
+#[inline]
+pub(super) fn text(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|_| CodecError::new("a string is not valid UTF-8"))
+}
+
+/// Shows no content: arguments may be secrets.
+impl fmt::Debug for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Value(..)")
+    }
+}
