@@ -1,0 +1,76 @@
+//! Remembering which events a queue has handled.
+
+mod memory;
+#[cfg(feature = "redis")]
+mod redis;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::work::Verdict;
+
+/// A record of handled message ids, so that an event which arrives twice takes effect once. Give it to
+/// [`Queue::deduplicate`](crate::Queue::deduplicate). Queues that share one store do not share ids.
+///
+/// An id is recorded after its handler succeeds, and a duplicate that arrives meanwhile waits for the result. **If
+/// the process dies between the handler's effect and that record, the event runs again.** To close that window,
+/// store [`Event::id`](crate::Event::id) in the same transaction as the effect.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let handled = rpc_amqp::Dedup::memory(Duration::from_secs(3600), 1_000_000);
+/// let queue = rpc_amqp::Queue::new("payments").deduplicate(&handled);
+/// ```
+#[derive(Clone)]
+pub struct Dedup(Arc<Store>);
+
+enum Store {
+    Memory(memory::Memory),
+    #[cfg(feature = "redis")]
+    Redis(Box<redis::Redis>),
+}
+
+impl Dedup {
+    /// Remembers each id for `window`, and at most the latest `capacity` of them. It knows only what this process
+    /// has handled since it started.
+    pub fn memory(window: Duration, capacity: usize) -> Self {
+        Self(Arc::new(Store::Memory(memory::Memory::new(window, capacity))))
+    }
+
+    /// Remembers each id for `window` in the Redis at `url`, for every member of a group and across restarts.
+    /// While Redis is unreachable, events wait.
+    ///
+    /// # Errors
+    ///
+    /// If the URL or the window is wrong, or Redis cannot be reached now.
+    #[cfg(feature = "redis")]
+    pub async fn redis(url: impl AsRef<str>, window: Duration) -> rpc_core::Result<Self> {
+        let redis = redis::Redis::connect(url.as_ref(), window).await?;
+        Ok(Self(Arc::new(Store::Redis(Box::new(redis)))))
+    }
+
+    /// Runs `attempt` unless this id is done, and never beside another attempt with the same id.
+    pub(crate) async fn once(
+        &self,
+        vhost: &str,
+        queue: &str,
+        id: &str,
+        attempt: impl Future<Output = Verdict>,
+    ) -> Verdict {
+        // The lengths keep names that contain the separator apart.
+        let key = format!("rpc-amqp:dedup:1:{}:{vhost}:{}:{queue}:{id}", vhost.len(), queue.len());
+        match &*self.0 {
+            Store::Memory(memory) => memory.once(key.into(), attempt).await,
+            #[cfg(feature = "redis")]
+            Store::Redis(redis) => redis.once(&key, attempt).await,
+        }
+    }
+}
+
+impl fmt::Debug for Dedup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Dedup").finish_non_exhaustive()
+    }
+}
