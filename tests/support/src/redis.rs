@@ -1,1 +1,0 @@
-//! Private Redis servers: single, Sentinel and Cluster.
