@@ -1,0 +1,188 @@
+//! Records and adjustments as they are stored: one line of JSON each, with a format number.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use rpc_core::registry::{Adjustment, Record, check_name, check_version};
+use rpc_core::{Error, ErrorKind, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::address::Address;
+
+/// Goes up only for a change that older readers must not ignore. They skip fields that they don't know.
+const FORMAT: u32 = 1;
+
+/// Every watcher is sent every record, so one provider's tags must not be able to swamp them.
+const MAX_RECORD: usize = 16 * 1024;
+
+/// How long an adjustment is kept after its provider was last seen.
+pub(crate) const ADJUSTMENT_LIFE: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    value: T,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredRecord {
+    service: String,
+    version: String,
+    address: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instance: Option<String>,
+    weight: u32,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    tags: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    drained: bool,
+}
+
+/// The sum of an operator's adjustments to one provider.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Overrides {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drained: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    weight: Option<u32>,
+}
+
+impl Overrides {
+    pub fn add(&mut self, change: Adjustment) -> Result<()> {
+        match change {
+            Adjustment::Drain => self.drained = Some(true),
+            Adjustment::Resume => self.drained = Some(false),
+            Adjustment::Weight(weight) => self.weight = weight,
+            other => return Err(Error::new(ErrorKind::Unsupported, format!("cannot store {other:?}"))),
+        }
+        Ok(())
+    }
+
+    pub fn applied_to(self, mut record: Record) -> Record {
+        record.drained = self.drained.unwrap_or(record.drained);
+        record.weight = self.weight.unwrap_or(record.weight);
+        record
+    }
+
+    pub fn encode(self) -> String {
+        to_line(self)
+    }
+
+    pub fn decode(line: &[u8]) -> Result<Self, String> {
+        from_line(line)
+    }
+}
+
+/// What tells a record from the others of its service and version. It holds no white space.
+pub(crate) fn id(record: &Record) -> &str {
+    // An instance id has no `:` and an address has one, so the two kinds never meet.
+    record.instance.as_deref().unwrap_or(&record.address)
+}
+
+/// What tells a record from every other.
+pub(crate) fn key(record: &Record) -> (&str, &str, &str) {
+    (&record.service, &record.version, id(record))
+}
+
+/// Puts records in the order in which every registry lists them.
+pub(crate) fn sorted(mut records: Vec<Record>) -> Vec<Record> {
+    records.sort_by(|a, b| key(a).cmp(&key(b)));
+    records
+}
+
+/// Checks what a provider wants to register.
+pub(crate) fn check_all(records: &[Record]) -> Result<()> {
+    let mut seen = HashSet::new();
+    for record in records {
+        check(record)?;
+        let (service, version, id) = key(record);
+        let size = encode(record).len();
+        let fault = if size > MAX_RECORD {
+            format!("takes {size} bytes, over the limit of {MAX_RECORD}; shorten its tags")
+        } else if !seen.insert(key(record)) {
+            "is given twice".to_owned()
+        } else {
+            continue;
+        };
+        return Err(Error::new(ErrorKind::Config, format!("the record {id} of {service} {version} {fault}")));
+    }
+    Ok(())
+}
+
+pub(crate) fn check_service(service: &str, version: &str) -> Result<()> {
+    check_name("service name", service)?;
+    check_version(version)
+}
+
+pub(crate) fn encode(record: &Record) -> String {
+    let Record { service, version, address, instance, weight, tags, drained, .. } = record.clone();
+    to_line(StoredRecord { service, version, address, instance, weight, tags, drained })
+}
+
+pub(crate) fn decode(line: &[u8]) -> Result<Record, String> {
+    let StoredRecord { service, version, address, instance, weight, tags, drained } = from_line(line)?;
+    let mut record = Record::new(service, version, address);
+    (record.instance, record.weight, record.tags, record.drained) = (instance, weight, tags, drained);
+    check(&record).map_err(|error| error.message().to_owned())?;
+    Ok(record)
+}
+
+fn check(record: &Record) -> Result<()> {
+    check_service(&record.service, &record.version)?;
+    if let Some(instance) = &record.instance {
+        check_name("instance id", instance)?;
+    }
+    match Address::parse(&record.address, None) {
+        Ok(_) => Ok(()),
+        Err(cause) => {
+            Err(Error::new(ErrorKind::Config, format!("bad address {:?}: {cause}", record.address)))
+        }
+    }
+}
+
+fn to_line(value: impl Serialize) -> String {
+    serde_json::to_string(&Versioned { format: FORMAT, value }).expect("strings and numbers are valid JSON")
+}
+
+fn from_line<T: DeserializeOwned>(line: &[u8]) -> Result<T, String> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u32,
+    }
+    if line.len() > MAX_RECORD {
+        return Err(format!("it takes {} bytes, over the limit of {MAX_RECORD}", line.len()));
+    }
+    match serde_json::from_slice(line).map_err(|error| error.to_string())? {
+        Header { format: FORMAT } => serde_json::from_slice(line).map_err(|error| error.to_string()),
+        Header { format } => Err(format!("it has format {format}, and this build reads format {FORMAT}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RECORD: &str = r#"{"format":1,"service":"Hello","version":"1.0","address":"10.0.0.7:7000","instance":"a1","weight":50,"tags":{"zone":"a"}}"#;
+
+    #[test]
+    fn format_1_samples_are_read_and_written_unchanged() {
+        let mut record = Record::new("Hello", "1.0", "10.0.0.7:7000");
+        (record.instance, record.weight) = (Some("a1".into()), 50);
+        record.tags.insert("zone".into(), "a".into());
+        assert_eq!(decode(RECORD.as_bytes()).unwrap(), record);
+        assert_eq!(encode(&record), RECORD);
+
+        let sample = r#"{"format":1,"drained":true,"weight":5}"#;
+        let overrides = Overrides { drained: Some(true), weight: Some(5) };
+        assert_eq!(Overrides::decode(sample.as_bytes()).unwrap(), overrides);
+        assert_eq!(overrides.encode(), sample);
+    }
+
+    #[test]
+    fn a_new_field_is_ignored_and_a_new_format_is_named() {
+        assert!(decode(RECORD.replace("\"weight\"", "\"new\":[1],\"weight\"").as_bytes()).is_ok());
+        assert!(decode(br#"{"format":2}"#).unwrap_err().contains("format 2"));
+    }
+}

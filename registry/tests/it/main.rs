@@ -1,0 +1,4 @@
+//! The registries against real servers, files and processes.
+
+mod conformance;
+mod fixtures;
