@@ -56,8 +56,8 @@ type Slots = SmallVec<[Option<Value>; 4]>;
 
 impl Parameters {
     pub(crate) fn new(list: Vec<Parameter>) -> Self {
-        let fingerprint = list.iter().fold(Some(shape::hash("arguments")), |so_far, parameter| {
-            combine(so_far, combine(Some(shape::hash(parameter.name)), parameter.ty.fingerprint()))
+        let fingerprint = list.iter().try_fold(shape::hash("arguments"), |so_far, parameter| {
+            combine(Some(so_far), combine(Some(shape::hash(parameter.name)), parameter.ty.fingerprint()))
         });
         Self { list, fingerprint }
     }

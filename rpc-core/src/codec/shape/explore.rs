@@ -110,10 +110,10 @@ impl Explorer {
         match sighting {
             None => self.opaque(UNREACHED),
             Some((seen, None)) => self.contents(seen),
-            Some(sighting @ (_, Some((name, _)))) => {
+            Some(sighting @ (_, Some((name, id)))) => {
                 Shape::Defined(self.known.iter().position(|known| *known == sighting).unwrap_or_else(|| {
                     self.waiting.push_back((self.known.len(), self.route.clone()));
-                    self.layout.definitions.push(Definition { name, shape: Shape::Opaque(UNREACHED) });
+                    self.layout.definitions.push(Definition { name, id, shape: Shape::Opaque(UNREACHED) });
                     self.known.push(sighting);
                     self.known.len() - 1
                 }))

@@ -27,6 +27,8 @@ pub(crate) type Names = &'static [&'static str];
 #[derive(Debug)]
 pub(crate) struct Definition {
     pub name: &'static str,
+    /// With the name, this tells the type from any other in the same program.
+    pub id: std::any::TypeId,
     pub shape: Shape,
 }
 
