@@ -1,9 +1,7 @@
 //! A method's arguments, encoded together.
 
-use smallvec::SmallVec;
-
 use super::error::{CodecError, Result};
-use super::payload::Output;
+use super::payload::{Output, SizeHint};
 use super::shape::{self, Shape};
 use super::value_type::{encode_with, expect_end};
 use super::{Codec, Input, Limits, Payload, Value, ValueType, Values, combine, json, named};
@@ -33,6 +31,11 @@ impl Parameter {
         self.default.is_none() && !matches!(self.ty.readable_layout().root, Shape::Option(_))
     }
 
+    #[inline]
+    fn read(&self, codec: Codec, rest: &mut &[u8], input: Input<'_>, limits: Limits) -> Result<Value> {
+        self.ty.read(codec, rest, input, limits).map_err(|error| error.in_field(self.name))
+    }
+
     fn when_missing(&self) -> Result<Value> {
         match self.default {
             Some(make) => Ok(make()),
@@ -45,21 +48,19 @@ impl Parameter {
 }
 
 /// The arguments of one method, in order.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Parameters {
     list: Vec<Parameter>,
     fingerprint: Option<u64>,
+    size: SizeHint,
 }
-
-/// The arguments read so far, by position.
-type Slots = SmallVec<[Option<Value>; 4]>;
 
 impl Parameters {
     pub(crate) fn new(list: Vec<Parameter>) -> Self {
         let fingerprint = list.iter().try_fold(shape::hash("arguments"), |so_far, parameter| {
             combine(Some(so_far), combine(Some(shape::hash(parameter.name)), parameter.ty.fingerprint()))
         });
-        Self { list, fingerprint }
+        Self { list, fingerprint, size: SizeHint::default() }
     }
 
     pub(crate) fn iter(&self) -> std::slice::Iter<'_, Parameter> {
@@ -81,7 +82,7 @@ impl Parameters {
             let (given, taken) = (values.len(), self.list.len());
             return Err(CodecError::new(format_args!("{given} arguments for a method that takes {taken}")));
         }
-        encode_with(codec, self.fingerprint, limits, |codec, output| {
+        encode_with(codec, self.fingerprint, &self.size, limits, |codec, output| {
             self.write(values, codec, output, limits)
         })
     }
@@ -112,34 +113,53 @@ impl Parameters {
 
     pub(crate) fn decode(&self, codec: Codec, input: Input<'_>, limits: Limits) -> Result<Values> {
         let mut rest = input.within(limits)?;
-        let read = |parameter: &Parameter, rest: &mut &[u8]| {
-            parameter.ty.read(codec, rest, input, limits).map_err(|error| error.in_field(parameter.name))
-        };
         let mut values = Values::new();
         if codec.is_positional() {
             for parameter in &self.list {
-                values.push(read(parameter, &mut rest)?);
+                values.push(parameter.read(codec, &mut rest, input, limits)?);
             }
-            return expect_end(rest).map(|()| values);
-        }
-
-        let mut slots: Slots = self.iter().map(|_| None).collect();
-        let mut fill = |index: usize, rest: &mut &[u8]| {
-            let parameter = &self.list[index];
-            match slots[index].replace(read(parameter, rest)?) {
-                None => Ok(()),
-                Some(_) => Err(self.refusal(format_args!("duplicate argument `{}`", parameter.name))),
-            }
-        };
-        if codec == Codec::Json {
-            json::read_arguments(rest, &mut |key, mut value| fill(self.json_position(key)?, &mut value))?;
+            expect_end(rest)?;
         } else {
-            self.read_named(rest, limits, fill)?;
-        }
-        for (parameter, slot) in self.iter().zip(slots) {
-            values.push(slot.map_or_else(|| parameter.when_missing(), Ok)?);
+            self.read_by_name(codec, rest, input, limits, &mut values)?;
         }
         Ok(values)
+    }
+
+    fn read_by_name(
+        &self,
+        codec: Codec,
+        bytes: &[u8],
+        input: Input<'_>,
+        limits: Limits,
+        values: &mut Values,
+    ) -> Result<()> {
+        // Arguments nearly always come in order. The others wait here, by position.
+        let mut early: Vec<(usize, Value)> = Vec::new();
+        let mut fill = |index: usize, rest: &mut &[u8]| {
+            let parameter = &self.list[index];
+            if index < values.len() || early.iter().any(|(waiting, _)| *waiting == index) {
+                return Err(self.refusal(format_args!("duplicate argument `{}`", parameter.name)));
+            }
+            let value = parameter.read(codec, rest, input, limits)?;
+            if index == values.len() {
+                values.push(value)
+            } else {
+                early.push((index, value))
+            }
+            Ok(())
+        };
+        if codec == Codec::Json {
+            json::read_arguments(bytes, &mut |key, mut value| fill(self.json_position(key)?, &mut value))?;
+        } else {
+            self.read_named(bytes, limits, fill)?;
+        }
+        for (index, parameter) in self.iter().enumerate().skip(values.len()) {
+            values.push(match early.iter().position(|(waiting, _)| *waiting == index) {
+                Some(at) => early.swap_remove(at).1,
+                None => parameter.when_missing()?,
+            });
+        }
+        Ok(())
     }
 
     /// An unknown name is skipped: it is an argument that a newer build added, or that this one removed.

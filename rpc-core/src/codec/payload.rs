@@ -1,18 +1,13 @@
 //! Encoded bytes, and the buffer that they are written into.
 
-use std::cell::Cell;
-use std::{fmt, io, mem};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{fmt, io};
 
 use bytes::Bytes;
 
 use super::error::{CodecError, Result};
 use super::value::Blob;
 use super::{Codec, LARGE, Limits};
-
-/// A payload up to this size needs no allocation.
-const INLINE: usize = 94;
-/// A thread keeps its scratch buffer up to this size; a larger one becomes the payload.
-const MAX_SCRATCH: usize = 32 * 1024;
 
 /// Encoded bytes, tagged with their codec.
 #[derive(Clone)]
@@ -23,33 +18,35 @@ pub(crate) struct Payload {
 
 #[derive(Clone)]
 enum Body {
-    Inline(u8, [u8; INLINE]),
-    Whole(Bytes),
+    Written(Vec<u8>),
+    Received(Bytes),
     /// Encoded parts, between buffers that are shared with the values they came from.
     Chunks(Vec<Bytes>),
 }
 
 impl Payload {
     pub(crate) fn from_bytes(codec: Codec, bytes: Bytes) -> Self {
-        Self { codec, body: Body::Whole(bytes) }
+        Self { codec, body: Body::Received(bytes) }
     }
 
     pub(crate) fn codec(&self) -> Codec {
         self.codec
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         match &self.body {
-            Body::Inline(len, _) => usize::from(*len),
-            Body::Whole(bytes) => bytes.len(),
+            Body::Written(bytes) => bytes.len(),
+            Body::Received(bytes) => bytes.len(),
             Body::Chunks(chunks) => chunks.iter().map(Bytes::len).sum(),
         }
     }
 
+    #[inline]
     pub(crate) fn append_to(&self, buffer: &mut Vec<u8>) {
         match &self.body {
-            Body::Inline(len, bytes) => buffer.extend_from_slice(&bytes[..usize::from(*len)]),
-            Body::Whole(bytes) => buffer.extend_from_slice(bytes),
+            Body::Written(bytes) => buffer.extend_from_slice(bytes),
+            Body::Received(bytes) => buffer.extend_from_slice(bytes),
             Body::Chunks(chunks) => chunks.iter().for_each(|chunk| buffer.extend_from_slice(chunk)),
         }
     }
@@ -65,8 +62,8 @@ impl Payload {
 
     pub(crate) fn into_bytes(self) -> Bytes {
         match self.body {
-            Body::Inline(len, bytes) => Bytes::copy_from_slice(&bytes[..usize::from(len)]),
-            Body::Whole(bytes) => bytes,
+            Body::Written(bytes) => bytes.into(),
+            Body::Received(bytes) => bytes,
             Body::Chunks(chunks) => chunks.concat().into(),
         }
     }
@@ -78,11 +75,30 @@ impl fmt::Debug for Payload {
     }
 }
 
-thread_local! {
-    static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+/// The capacity that the last payload of one type needed, so that the next is allocated once and doesn't regrow.
+#[derive(Debug, Default)]
+pub(super) struct SizeHint(AtomicUsize);
+
+impl SizeHint {
+    /// Past this, growing the buffer costs little beside filling it.
+    const MAX: usize = 128 * 1024;
+
+    #[inline]
+    pub(super) fn get(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// Every thread reads the hint, so it is written only when it is too small or far too large.
+    #[inline]
+    pub(super) fn learn(&self, len: usize) {
+        let (len, hint) = (len.min(Self::MAX), self.get());
+        if len > hint || hint > 4 * len + 256 {
+            self.0.store(len + len / 4, Ordering::Relaxed);
+        }
+    }
 }
 
-/// A payload being written. It borrows the thread's scratch buffer, so that nothing regrows on a warm thread.
+/// A payload being written.
 pub(super) struct Output {
     pub head: Vec<u8>,
     /// Each shared buffer, with the offset in `head` at which it belongs.
@@ -94,9 +110,8 @@ pub(super) struct Output {
 
 impl Output {
     #[inline]
-    pub(super) fn new(Limits { max_bytes, .. }: Limits) -> Self {
-        let head = SCRATCH.try_with(Cell::take).unwrap_or_default();
-        Self { head, segments: Vec::new(), room: max_bytes, max_bytes }
+    pub(super) fn new(capacity: usize, Limits { max_bytes, .. }: Limits) -> Self {
+        Self { head: Vec::with_capacity(capacity), segments: Vec::new(), room: max_bytes, max_bytes }
     }
 
     /// Fails if `more` bytes would pass the limit. Writers ask once per element and before each copy.
@@ -124,46 +139,22 @@ impl Output {
     }
 
     #[inline]
-    pub(super) fn finish(&mut self, codec: Codec) -> Result<Payload> {
+    pub(super) fn finish(self, codec: Codec) -> Result<Payload> {
         self.check_room(0)?;
-        let len = self.head.len();
-        let body = if len <= INLINE && self.segments.is_empty() {
-            let mut bytes = [0; INLINE];
-            bytes[..len].copy_from_slice(&self.head);
-            Body::Inline(len as u8, bytes)
-        } else {
-            self.allocated_body()
-        };
+        let body =
+            if self.segments.is_empty() { Body::Written(self.head) } else { Body::Chunks(self.chunks()) };
         Ok(Payload { codec, body })
     }
 
-    fn allocated_body(&mut self) -> Body {
-        let head = if self.head.capacity() > MAX_SCRATCH {
-            Bytes::from(mem::take(&mut self.head))
-        } else {
-            Bytes::copy_from_slice(&self.head)
-        };
-        if self.segments.is_empty() {
-            return Body::Whole(head);
-        }
+    fn chunks(self) -> Vec<Bytes> {
+        let head = Bytes::from(self.head);
         let (mut chunks, mut start) = (Vec::with_capacity(2 * self.segments.len() + 1), 0);
-        for (offset, segment) in self.segments.drain(..) {
+        for (offset, segment) in self.segments {
             chunks.extend([head.slice(start..offset), segment]);
             start = offset;
         }
         chunks.push(head.slice(start..));
-        Body::Chunks(chunks)
-    }
-}
-
-impl Drop for Output {
-    #[inline]
-    fn drop(&mut self) {
-        if self.head.capacity() <= MAX_SCRATCH {
-            self.head.clear();
-            // This fails only while the thread is ending.
-            let _ = SCRATCH.try_with(|scratch| scratch.set(mem::take(&mut self.head)));
-        }
+        chunks
     }
 }
 

@@ -27,6 +27,7 @@ enum Repr {
 
 /// The types that are copied or shared whole, without serde.
 #[derive(Clone, Copy, PartialEq)]
+#[repr(usize)] // A one-byte field makes every move of a `Value` piecewise and several times slower.
 pub(super) enum BlobType {
     String,
     Vec,

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::error::{CodecError, Result};
-use super::payload::Output;
+use super::payload::{Output, SizeHint};
 #[cfg(feature = "bincode")]
 use super::positional::Bincode;
 use super::positional::{self, Format, Postcard};
@@ -34,6 +34,7 @@ struct Inner {
     /// The shape in the named codec and JSON, where `is_human_readable` is true.
     readable: Layout,
     fingerprint: Option<u64>,
+    size: SizeHint,
 }
 
 struct Glue {
@@ -88,8 +89,14 @@ impl ValueType {
             (TypeId::of::<Bytes>(), BlobType::Bytes),
         ];
         let blob = blobs.into_iter().find_map(|(blob_id, blob)| (blob_id == id).then_some(blob));
-        let inner =
-            Inner { glue, blob, fingerprint: shape::fingerprint(&compact, &readable), compact, readable };
+        let inner = Inner {
+            glue,
+            blob,
+            fingerprint: shape::fingerprint(&compact, &readable),
+            compact,
+            readable,
+            size: SizeHint::default(),
+        };
         Self(TYPES.lock().entry(id).or_insert_with(|| Box::leak(Box::new(inner))))
     }
 
@@ -121,7 +128,7 @@ impl ValueType {
 
     /// Encodes `value`. Asked for a positional codec, it uses [`Codec::Named`] unless the value matches the shape.
     pub(crate) fn encode(&self, value: &Value, codec: Codec, limits: Limits) -> Result<Payload> {
-        encode_with(codec, self.0.fingerprint, limits, |codec, output| {
+        encode_with(codec, self.0.fingerprint, &self.0.size, limits, |codec, output| {
             self.write(value, codec, output, limits)
         })
     }
@@ -215,6 +222,7 @@ impl ValueType {
 pub(super) fn encode_with(
     mut codec: Codec,
     fingerprint: Option<u64>,
+    size: &SizeHint,
     limits: Limits,
     write: impl Fn(Codec, &mut Output) -> Result<()>,
 ) -> Result<Payload> {
@@ -225,9 +233,12 @@ pub(super) fn encode_with(
         codec = Codec::Named;
     }
     loop {
-        let mut output = Output::new(limits);
+        let mut output = Output::new(size.get(), limits);
         match write(codec, &mut output) {
-            Ok(()) => return output.finish(codec),
+            Ok(()) => {
+                size.learn(output.head.len());
+                return output.finish(codec);
+            }
             Err(error) if error.is_off_shape() && codec.is_positional() => codec = Codec::Named,
             Err(error) => return Err(error),
         }

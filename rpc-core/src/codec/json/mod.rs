@@ -61,7 +61,7 @@ pub(super) fn write(value: &dyn erased_serde::Serialize, output: &mut Output, li
     }
     // Tracking the path is slow, so it is done in a second run, which stops where the first did.
     let mut track = Track::new();
-    let mut again = serde_json::Serializer::new(Output::new(limits));
+    let mut again = serde_json::Serializer::new(Output::new(0, limits));
     let _ = watch.guard(value).serialize(serde_path_to_error::Serializer::new(&mut again, &mut track));
     Err(located(cause(&error), &track.path()))
 }

@@ -149,16 +149,19 @@ impl<'de> Reader<'de> {
         Ok(())
     }
 
+    /// Reads the next value if it is an integer of up to 16 bits, as most are.
     #[inline]
-    pub(super) fn token(&mut self) -> Result<Token<'de>> {
-        if let [small @ 0..=0x7f, rest @ ..] = self.rest {
-            self.rest = rest;
-            return Ok(Token::Unsigned((*small).into()));
-        }
-        self.any_token()
+    pub(super) fn small_integer(&mut self) -> Option<u64> {
+        let value;
+        (value, self.rest) = match *self.rest {
+            [small @ 0..=0x7f, ref rest @ ..] | [0xcc, small, ref rest @ ..] => (small.into(), rest),
+            [0xcd, high, low, ref rest @ ..] => (u16::from_be_bytes([high, low]).into(), rest),
+            _ => return None,
+        };
+        Some(value)
     }
 
-    fn any_token(&mut self) -> Result<Token<'de>> {
+    pub(super) fn token(&mut self) -> Result<Token<'de>> {
         if let Some(Binary { bytes: [byte, bytes @ ..], after }) = self.binary {
             (self.binary, self.rest) =
                 if bytes.is_empty() { (None, after) } else { (Some(Binary { bytes, after }), self.rest) };

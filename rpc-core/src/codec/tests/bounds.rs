@@ -113,6 +113,29 @@ fn encoding_stops_soon_after_the_size_limit() {
 }
 
 #[test]
+fn a_tree_of_shared_structs_stops_at_the_size_limit() {
+    #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+    struct Fork {
+        #[serde(serialize_with = "child")]
+        left: Option<Box<Fork>>,
+        #[serde(serialize_with = "child")]
+        right: Option<Box<Fork>>,
+    }
+    thread_local!(static LEVEL: std::cell::Cell<u8> = const { std::cell::Cell::new(0) });
+    /// Writes 2^40 nodes, as a tree of `Arc`s that share their children would.
+    fn child<S: Serializer>(_: &Option<Box<Fork>>, serializer: S) -> Result<S::Ok, S::Error> {
+        let level = LEVEL.replace(LEVEL.get() + 1);
+        let written = (level < 40).then_some(Fork { left: None, right: None }).serialize(serializer);
+        LEVEL.set(level);
+        written
+    }
+    for codec in codecs() {
+        let limits = Limits { max_bytes: 1000, ..Limits::default() };
+        assert!(encode_within(&Fork { left: None, right: None }, codec, limits).unwrap_err().over_limit());
+    }
+}
+
+#[test]
 fn a_few_bytes_cannot_claim_an_enormous_length() {
     fn check<T: Wire>(marker: u8) {
         let inputs = [

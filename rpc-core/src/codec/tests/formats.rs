@@ -119,8 +119,10 @@ fn only_large_bytes_keep_the_read_buffer_alive() {
 }
 
 #[test]
-fn payloads_of_every_small_size_are_whole() {
-    (0..130).for_each(|len| goes_compact("x".repeat(len)));
+fn strings_of_every_header_size_arrive() {
+    [0, 31, 32, 127, 128, 255, 256, 65_535, 65_536, 1]
+        .into_iter()
+        .for_each(|len| goes_compact("x".repeat(len)));
 }
 
 #[test]

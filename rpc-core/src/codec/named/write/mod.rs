@@ -1,8 +1,10 @@
 //! Writes a value as MessagePack.
 
+mod containers;
+
 use rmp::Marker;
 use rmp::encode;
-use serde::ser::{self, Serialize, Serializer};
+use serde::ser::{Serialize, Serializer};
 
 use super::{EXT_I128, EXT_SOME, EXT_U128, NIL};
 use crate::codec::Limits;
@@ -161,10 +163,10 @@ impl<'w, 'o> Serializer for &'w mut Writer<'o> {
 
     #[inline]
     fn serialize_u64(self, value: u64) -> Result<()> {
-        if value < 128 {
-            self.marker(Marker::FixPos(value as u8));
-        } else {
-            put!(self, write_uint(value));
+        match u8::try_from(value) {
+            Ok(small @ ..128) => self.marker(Marker::FixPos(small)),
+            Ok(byte) => self.output.head.extend_from_slice(&[Marker::U8.to_u8(), byte]),
+            Err(_) => put!(self, write_uint(value)),
         }
         Ok(())
     }
@@ -316,68 +318,4 @@ pub(in crate::codec) struct Open<'w, 'o> {
     claimed: usize,
     count: usize,
     variant: Option<&'static str>,
-}
-
-impl Open<'_, '_> {
-    #[inline]
-    fn advance(&mut self, written: Result<()>, name: Option<&str>) -> Result<()> {
-        self.count += 1;
-        match (written, name) {
-            (Ok(()), _) => self.writer.output.check_room(0),
-            (Err(error), Some(name)) => Err(error.in_field(name).in_variant(self.variant)),
-            (Err(error), None) => Err(error.at_index(self.count - 1).in_variant(self.variant)),
-        }
-    }
-
-    #[inline]
-    fn close(self) -> Result<()> {
-        self.writer.depth.leave(1 + usize::from(self.variant.is_some()));
-        if self.count == self.claimed { Ok(()) } else { self.correct_header() }
-    }
-
-    /// For a container whose length was unknown at the start, as with `flatten`.
-    fn correct_header(self) -> Result<()> {
-        let mut correct = Vec::new();
-        header(&mut correct, self.is_map, self.count)?;
-        self.writer.output.head.splice(self.header, correct);
-        Ok(())
-    }
-}
-
-macro_rules! containers {
-    ($($kind:ident $method:ident($($name:ident)?) $({ $($more:tt)* })?)*) => {$(
-        impl ser::$kind for Open<'_, '_> {
-            type Ok = ();
-            type Error = CodecError;
-
-            #[inline]
-            fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Result<()> {
-                $(self.writer.text($name)?;)?
-                let written = value.serialize(&mut *self.writer);
-                self.advance(written, None$(.or(Some($name)))?)
-            }
-
-            #[inline]
-            fn end(self) -> Result<()> {
-                self.close()
-            }
-
-            $($($more)*)?
-        }
-    )*};
-}
-
-containers! {
-    SerializeSeq serialize_element()
-    SerializeTuple serialize_element()
-    SerializeTupleStruct serialize_field()
-    SerializeTupleVariant serialize_field()
-    SerializeStruct serialize_field(name)
-    SerializeStructVariant serialize_field(name)
-    SerializeMap serialize_value() {
-        #[inline]
-        fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<()> {
-            key.serialize(&mut *self.writer)
-        }
-    }
 }
