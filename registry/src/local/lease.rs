@@ -37,7 +37,9 @@ impl Lease {
         let write = move |shared: &Shared| {
             *claim.file.lock() = Some(claim.write(LEASE)?);
             // Clears away what earlier providers left, even if nobody ever watches.
-            let _ = shared.scan();
+            if shared.scanner.lock().is_overdue() {
+                let _ = shared.scan();
+            }
             Ok(Arc::new(claim))
         };
         let claim = shared.blocking(write).await?;

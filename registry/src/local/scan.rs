@@ -1,10 +1,10 @@
 //! Reading the folder, and clearing away what is dead.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirEntry, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rpc_core::registry::Record;
 
@@ -29,14 +29,25 @@ pub(super) struct Scanner {
     /// Leases and notes, which never change once written.
     records: BTreeMap<PathBuf, Vec<Record>>,
     adjustments: HashMap<String, (Vec<u8>, Overrides)>,
+    scanned: Option<Instant>,
 }
 
 impl Scanner {
+    /// Whether dead files may have piled up since the last scan.
+    pub fn is_overdue(&self) -> bool {
+        self.scanned.is_none_or(|scanned| scanned.elapsed() > NOTE_LIFE)
+    }
+
     pub fn scan(&mut self, folder: &Folder, health: &Health) -> io::Result<Listing> {
         folder.prepare()?;
         let mut known = std::mem::take(self);
-        for entry in fs::read_dir(folder.path()).map_err(at(folder.path()))? {
-            let path = entry?.path();
+        self.scanned = Some(Instant::now());
+        let entries = fs::read_dir(folder.path()).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let mut paths: Vec<PathBuf> =
+            entries.map_err(at(folder.path()))?.iter().map(DirEntry::path).collect();
+        // Whether an adjustment is kept depends on the leases, so those go first.
+        paths.sort_by_cached_key(|path| path.extension() == Some(ADJUSTMENT.as_ref()));
+        for path in paths {
             unless_missing(self.visit(&path, &mut known, health)).map_err(at(&path))?;
         }
         let with_ending = |ending: &'static str| {
@@ -62,9 +73,7 @@ impl Scanner {
         let dead = match ending {
             LEASE => !is_locked(path)?,
             WITHDRAWN | DRAFT => age(path)? > NOTE_LIFE,
-            ADJUSTMENT => {
-                age(path)? > ADJUSTMENT_LIFE && !known.has_instance(stem) && !self.has_instance(stem)
-            }
+            ADJUSTMENT => age(path)? > ADJUSTMENT_LIFE && !self.has_instance(stem),
             _ => return Ok(()),
         };
         if dead {

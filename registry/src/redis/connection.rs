@@ -175,7 +175,7 @@ impl Fault {
 
 impl From<RedisError> for Fault {
     fn from(error: RedisError) -> Self {
-        // In a transaction, the first error is the cause of the others.
+        // A pipeline reports an error for each command.
         let first = error.clone().into_server_errors().and_then(|errors| Some(errors.first()?.1.clone()));
         let error = first.map_or(error, RedisError::from);
         if error.kind() == ErrorKind::Parse {

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use redis::cmd;
 use rpc_core::registry::Membership;
@@ -16,8 +17,8 @@ use crate::health::{Event, Reporter};
 use crate::view::View;
 use crate::watches::until_closed;
 
-/// At most this many checks, or snapshots, in one renewal period, however fast leases lapse or messages go astray.
-const MAX_RATE: u32 = 20;
+/// The least time between two snapshots, or two checks for lapsed leases, however fast things go wrong.
+const SPACING: Duration = Duration::from_millis(250);
 
 pub(super) async fn follow(link: Arc<Link>, service: Service, sender: watch::Sender<Option<Membership>>) {
     let channel = link.store.channel(&service);
@@ -62,7 +63,7 @@ impl Follower {
         // Subscribing comes first, so every change is in the snapshot, in the inbox, or in both.
         connection.run(|mut commands| async move { commands.subscribe(channel).await }).await?;
         loop {
-            let earliest_next = Instant::now() + self.link.settings().renew / MAX_RATE;
+            let earliest_next = Instant::now() + SPACING;
             self.snapshot(connection).await?;
             while self.position.is_some() {
                 self.step(connection).await?;
@@ -134,7 +135,7 @@ impl Follower {
 
     fn plan_check(&mut self, checked: &Checked) {
         let settings = self.link.settings();
-        let lapse = checked.next_lapse.unwrap_or(settings.renew).max(settings.renew / MAX_RATE);
+        let lapse = checked.next_lapse.unwrap_or(settings.renew).max(SPACING);
         self.next_check = Instant::now() + lapse.min(settings.next_round());
     }
 

@@ -130,9 +130,10 @@ impl Store {
         service: &Service,
     ) -> Result<(Checked, Vec<Vec<u8>>), Fault> {
         let next_lapse = self.check(connection, service).await?.next_lapse;
-        // A transaction, because a script would copy every record into Lua and out again.
+        // A script would copy every record through Lua, and a full Redis refuses transactions. The head is read first,
+        // so a change that slips in between is applied once more, which does no harm.
         let mut read = redis::pipe();
-        read.atomic().cmd("HMGET").arg(self.key(service, "head")).arg("epoch").arg("revision");
+        read.cmd("HMGET").arg(self.key(service, "head")).arg("epoch").arg("revision");
         read.cmd("HVALS").arg(self.key(service, "records"));
         let ((epoch, revision), values): ((Option<String>, Option<u64>), _) =
             connection.run(|mut commands| async move { read.query_async(&mut commands).await }).await?;

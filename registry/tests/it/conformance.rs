@@ -31,12 +31,17 @@ async fn redis_conforms() {
 #[tokio::test]
 async fn sentinel_conforms() {
     let servers = Sentinel::start().await;
+    // A busy machine must not set off a failover.
+    servers.sentinel.run(&["SENTINEL", "SET", "main", "down-after-milliseconds", "60000"]).await;
     conforms(&format!("{}?{LEASES}", servers.url())).await;
 }
 
 #[tokio::test]
 async fn cluster_conforms() {
     let cluster = Cluster::start().await;
+    for node in &cluster.nodes {
+        node.run(&["CONFIG", "SET", "cluster-node-timeout", "60000"]).await;
+    }
     conforms(&format!("{}?{LEASES}", cluster.url())).await;
 }
 

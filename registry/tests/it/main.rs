@@ -1,4 +1,12 @@
 //! The registries against real servers, files and processes.
 
 mod conformance;
+mod fixed;
 mod fixtures;
+mod local;
+mod memory;
+mod redis_access;
+mod redis_layout;
+mod redis_outages;
+mod redis_topologies;
+mod urls;
