@@ -61,15 +61,29 @@ impl Follower {
 
     async fn follow_on(&mut self, connection: &Connection, channel: &str) -> Result<Infallible, Fault> {
         // Subscribing comes first, so every change is in the snapshot, in the inbox, or in both.
-        connection.run(|mut commands| async move { commands.subscribe(channel).await }).await?;
+        let subscribe = || connection.run(|mut commands| async move { commands.subscribe(channel).await });
+        while let Err(fault) = subscribe().await {
+            self.poll(connection, fault).await?;
+        }
         loop {
             let earliest_next = Instant::now() + SPACING;
             self.snapshot(connection).await?;
+            self.reporter.succeeded();
             while self.position.is_some() {
                 self.step(connection).await?;
             }
             sleep_until(earliest_next).await;
         }
+    }
+
+    /// Makes do with a snapshot each renewal while subscribing is refused, as it is by a full Redis 8.
+    async fn poll(&mut self, connection: &Connection, refusal: Fault) -> Result<(), Fault> {
+        self.snapshot(connection).await?;
+        self.reporter.failed(format_args!("cannot subscribe to {}: {refusal}", self.service));
+        if self.held_until().is_none() {
+            self.view.publish();
+        }
+        tokio::time::timeout(self.link.settings().next_round(), connection.closed()).await.map_or(Ok(()), Err)
     }
 
     async fn snapshot(&mut self, connection: &Connection) -> Result<(), Fault> {
@@ -80,7 +94,6 @@ impl Follower {
         let (service, health) = (&self.service, &self.link.health);
         self.view.replace(values.iter().filter_map(|value| change::decode(value, service, health)));
         health.count(Event::Snapshot);
-        self.reporter.succeeded();
         self.plan_check(&checked);
         self.position = Some(checked.position);
         self.drain();

@@ -38,16 +38,20 @@ async fn the_documented_acl_user_conforms_and_is_never_refused() {
 }
 
 #[tokio::test]
-async fn a_missing_permission_is_named() {
+async fn a_missing_permission_is_named_and_a_watcher_that_cannot_subscribe_polls() {
     let redis = Redis::start().await;
     add_documented_user(&redis).await;
     let url = format!("redis://rpc:p%40ss%2Fword@{}?{QUICK}", redis.address());
     redis.run(&["ACL", "SETUSER", "rpc", "-subscribe"]).await;
     let registry = open(&url).await;
-    let _watch = registry.watch("Hello", "1.0");
+    let mut watch = registry.watch("Hello", "1.0");
     eventually("the fault to show", async || registry.health().is_err()).await;
     let error = registry.health().unwrap_err();
     assert!(error.message().contains("NOPERM") && error.message().contains("subscribe"), "{error}");
+    let _registration = provide(&registry, "a").await;
+    shows(&mut watch, &["a"]).await;
+    redis.run(&["ACL", "SETUSER", "rpc", "+subscribe"]).await;
+    eventually("health to return", async || registry.health().is_ok()).await;
 
     redis.run(&["ACL", "SETUSER", "rpc", "resetkeys"]).await;
     assert!(connect(&url).await.unwrap_err().message().contains("NOPERM"));
