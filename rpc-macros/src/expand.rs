@@ -1,0 +1,251 @@
+//! The generated code. It only names the methods and types; the logic is in `rpc_core::generated`.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{FnArg, Ident, Lifetime, Pat, ReceiverKind, ReturnType, Signature, TraitItem, Type, parse_quote};
+
+use crate::model::{Argument, Method, Passing, Service, bound_is, doc};
+
+/// The user's trait, made `Send + Sync` and usable as `dyn`.
+pub fn declaration(service: &Service) -> TokenStream {
+    let mut item = service.item.clone();
+    for (name, bound) in
+        [("Send", parse_quote!(::core::marker::Send)), ("Sync", parse_quote!(::core::marker::Sync))]
+    {
+        if !item.supertraits.iter().any(|bound| bound_is(bound, name)) {
+            item.supertraits.push(bound);
+        }
+    }
+    for member in &mut item.items {
+        let TraitItem::Fn(function) = member else { continue };
+        if function.sig.asyncness.is_none() {
+            continue;
+        }
+        if let Some(body) = &function.default {
+            let (returns, statements) = (return_type(&function.sig), &body.stmts);
+            let body = quote!(async move { #(#statements)* });
+            let core = &service.core;
+            function.default = Some(parse_quote!({ #core::generated::boxed::<#returns>(#body) }));
+        }
+        function
+            .attrs
+            .push(parse_quote!(#[allow(clippy::type_complexity, clippy::type_repetition_in_bounds)]));
+        function.sig = boxed_signature(function.sig.clone());
+    }
+    quote!(#item)
+}
+
+/// `NameClient`, `NameServer`, and what ties them to the trait.
+pub fn proxy_and_dispatch(service: &Service) -> TokenStream {
+    let Service { item, core, name, version, methods } = service;
+    let (visibility, service_trait) = (&item.vis, &item.ident);
+    let client = format_ident!("{}Client", service_trait.unraw());
+    let server = format_ident!("{}Server", service_trait.unraw());
+    let client_doc = format!("Calls [`{service_trait}`] on a provider. Get one from `Client::proxy`.");
+    let server_doc =
+        format!("Serves an implementation of [`{service_trait}`]: `{server}::new(implementation)`.");
+    let service_doc = doc(&item.attrs);
+
+    // An enum numbers the methods, so that those which `#[cfg]` removes leave no gap.
+    let numbers: Vec<Ident> = (0..methods.len()).map(|index| format_ident!("M{index}")).collect();
+    let cfgs: Vec<TokenStream> = methods.iter().map(|Method { cfg, .. }| quote!(#(#cfg)*)).collect();
+    let definitions = methods.iter().map(|method| definition(method, core));
+    let calls = methods.iter().zip(&numbers).map(|(method, number)| call(method, number, core));
+    let handlers = methods.iter().map(|method| handler(method, service_trait, core));
+
+    quote! {
+        #[doc = #client_doc]
+        #[derive(::core::clone::Clone, ::core::fmt::Debug)]
+        #[allow(dead_code)]
+        #visibility struct #client(#core::generated::Stub);
+
+        #[doc = #server_doc]
+        #[allow(dead_code)]
+        #visibility type #server = #core::Server<#client>;
+
+        #[allow(deprecated, non_snake_case, clippy::all, clippy::pedantic)]
+        const _: () = {
+            enum __RpcMethod { #(#cfgs #numbers,)* }
+
+            impl #core::Proxy for #client {
+                fn definition() -> &'static #core::generated::Definition {
+                    static __RPC_DEFINITION: ::std::sync::LazyLock<#core::generated::Definition> =
+                        ::std::sync::LazyLock::new(|| {
+                            #[allow(unused_mut)]
+                            let mut __rpc_service = #core::generated::Definition::new(#name, #version, #service_doc);
+                            #(#cfgs { #definitions })*
+                            __rpc_service
+                        });
+                    &__RPC_DEFINITION
+                }
+
+                fn from_stub(__rpc_stub: #core::generated::Stub) -> Self {
+                    Self(__rpc_stub)
+                }
+
+                fn stub(&self) -> &#core::generated::Stub {
+                    &self.0
+                }
+            }
+
+            impl #service_trait for #client { #(#cfgs #calls)* }
+
+            #[diagnostic::do_not_recommend]
+            impl<__RpcService: #service_trait + ?::core::marker::Sized> #core::generated::ServedBy<__RpcService>
+                for #client
+            {
+                fn dispatch(
+                    __rpc_service: &__RpcService,
+                    #[allow(unused_mut)] mut __rpc_call: #core::generated::Invocation,
+                ) -> #core::generated::BoxFuture<'_, #core::generated::Returned> {
+                    #core::generated::boxed(async move {
+                        #(#cfgs if __rpc_call.method() == __RpcMethod::#numbers as ::core::primitive::usize { #handlers })*
+                        __rpc_call.unknown()
+                    })
+                }
+            }
+        };
+    }
+}
+
+/// The signature that `#[async_trait]` gives an `async fn`, so that implementations can use that attribute.
+///
+/// It is written here because `#[async_trait]` breaks where a crate has its own `Box`.
+fn boxed_signature(mut signature: Signature) -> Signature {
+    let mut lifetimes = Vec::new();
+    let mut name = |slot: &mut Option<Lifetime>| {
+        if slot.as_ref().is_none_or(|lifetime| lifetime.ident == "_") {
+            lifetimes.push(Lifetime::new(&format!("'life{}", lifetimes.len()), Span::call_site()));
+            *slot = lifetimes.last().cloned();
+        }
+    };
+    for input in &mut signature.inputs {
+        match input {
+            FnArg::Receiver(receiver) => {
+                if let ReceiverKind::Reference(_, lifetime, _) = &mut receiver.kind {
+                    name(lifetime);
+                }
+            }
+            FnArg::Typed(input) => {
+                if let Some((_, reference)) = crate::signature::reference(&mut input.ty) {
+                    name(&mut reference.lifetime);
+                }
+            }
+        }
+    }
+    for lifetime in lifetimes {
+        signature.generics.params.push(parse_quote!(#lifetime));
+        signature.generics.make_where_clause().predicates.push(parse_quote!(#lifetime: 'async_trait));
+    }
+    signature.generics.params.push(parse_quote!('async_trait));
+    signature.generics.make_where_clause().predicates.push(parse_quote!(Self: 'async_trait));
+    let returns = return_type(&signature);
+    signature.asyncness = None;
+    signature.output = parse_quote! {
+        -> ::core::pin::Pin<::std::boxed::Box<
+            dyn ::core::future::Future<Output = #returns> + ::core::marker::Send + 'async_trait
+        >>
+    };
+    signature
+}
+
+fn return_type(signature: &Signature) -> Type {
+    match &signature.output {
+        ReturnType::Default => parse_quote!(()),
+        ReturnType::Type(_, ty) => (**ty).clone(),
+    }
+}
+
+/// The type in which an argument travels.
+fn owned(Argument { ty, passing, .. }: &Argument) -> TokenStream {
+    let owned = quote_spanned!(ty.span()=> <#ty as ::std::borrow::ToOwned>::Owned);
+    match passing {
+        Passing::Owned => quote!(#ty),
+        Passing::Reference => owned,
+        Passing::OptionalReference => quote_spanned!(ty.span()=> ::core::option::Option<#owned>),
+    }
+}
+
+/// Describes a method. This is the only place that asks for serde, so a type without it gives one error.
+fn definition(method: &Method, core: &TokenStream) -> TokenStream {
+    let Method { name, doc, settings, arguments, returns, .. } = method;
+    let (idempotent, cancellable) = (settings.idempotent, settings.cancellable);
+    let timeout = settings.timeout.map(|timeout| {
+        let (seconds, nanos) = (timeout.as_secs(), timeout.subsec_nanos());
+        quote!(.timeout(#seconds, #nanos))
+    });
+    let declare = if settings.oneway { quote!(oneway) } else { quote!(method) };
+    let parameters = arguments.iter().map(|argument| {
+        let (name, ty) = (&argument.name, owned(argument));
+        let default = match &argument.settings.default {
+            Some(make) => {
+                quote!(::core::option::Option::Some(|| #core::generated::Value::new::<#ty>(#make())))
+            }
+            None => quote!(::core::option::Option::None),
+        };
+        quote!(.argument::<#ty>(#name, #default))
+    });
+
+    let (allowed, advice) = match settings.oneway {
+        true => (0_u8, "a `oneway` method cannot take a stream"),
+        false => (1, "a method takes at most one stream: send an enum of both kinds of item"),
+    };
+    let candidates: Vec<_> = arguments.iter().filter(|argument| argument.passing == Passing::Owned).collect();
+    let stream_check = (candidates.len() > allowed.into()).then(|| {
+        let types = candidates.iter().map(|argument| &argument.ty);
+        let streams = quote!(#(#core::generated::Streams::<#types>::COUNT)+*);
+        let check = quote_spanned!(name.span()=> ::core::assert!(#streams <= #allowed, #advice));
+        quote!(const _: () = { #[allow(unused_imports)] use #core::generated::NotAStream as _; #check };)
+    });
+
+    quote! {
+        #stream_check
+        __rpc_service.#declare::<#returns>(#name, #doc).flags(#idempotent, #cancellable) #timeout #(#parameters)* .finish();
+    }
+}
+
+fn call(method: &Method, number: &Ident, core: &TokenStream) -> TokenStream {
+    let mut signature = boxed_signature(method.signature.clone());
+    for input in &mut signature.inputs {
+        if let FnArg::Typed(input) = input
+            && let Pat::Ident(pattern) = &mut *input.pat
+        {
+            pattern.mutability = None;
+        }
+    }
+    let values = method.arguments.iter().map(|Argument { ident, passing, ty, .. }| {
+        let to_owned = quote_spanned!(ty.span()=> <#ty as ::std::borrow::ToOwned>::to_owned);
+        match passing {
+            Passing::Owned => quote!(#ident),
+            Passing::Reference => quote!(#to_owned(#ident)),
+            Passing::OptionalReference => quote!(#ident.map(#to_owned)),
+        }
+    });
+    quote! {
+        #signature {
+            self.0.call(
+                __RpcMethod::#number as ::core::primitive::usize,
+                #core::generated::values([#(#core::generated::Value::new(#values)),*]),
+            )
+        }
+    }
+}
+
+fn handler(method: &Method, service_trait: &Ident, core: &TokenStream) -> TokenStream {
+    let function = &method.signature.ident;
+    let locals: Vec<Ident> =
+        (0..method.arguments.len()).map(|index| format_ident!("__rpc_{index}")).collect();
+    let types = method.arguments.iter().map(owned);
+    let passed =
+        method.arguments.iter().zip(&locals).map(|(Argument { passing, ty, .. }, local)| match passing {
+            Passing::Owned => quote!(#local),
+            Passing::Reference => quote!(#core::generated::lend::<#ty>(&#local)),
+            Passing::OptionalReference => quote!(#local.as_ref().map(#core::generated::lend::<#ty>)),
+        });
+    quote! {
+        #(let #locals: #types = __rpc_call.argument();)*
+        return __rpc_call.finish(<__RpcService as #service_trait>::#function(__rpc_service, #(#passed),*).await);
+    }
+}
