@@ -26,8 +26,8 @@ pub(crate) struct Entry {
 }
 
 impl Metadata {
-    pub(crate) const MAX_PAIRS: usize = 64;
-    const MAX_BYTES: usize = 16 * 1024;
+    const MAX_PAIRS: usize = 64;
+    pub(crate) const MAX_BYTES: usize = 16 * 1024;
 
     /// No pairs.
     pub const fn new() -> Self {

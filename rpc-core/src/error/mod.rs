@@ -8,7 +8,8 @@ use std::fmt;
 pub use kind::{ErrorKind, Outcome};
 pub(crate) use nested::find_nested;
 
-use crate::text::{Printable, shortened};
+use crate::Metadata;
+use crate::text::{Printable, shortened, with_causes};
 
 /// A result with the framework's own [`Error`], unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -35,6 +36,9 @@ struct Inner {
     doubt_below: bool,
     /// The call that failed and the nodes it tried. Only an error that came out of a proxy has one.
     call: Option<String>,
+    metadata: Metadata,
+    /// A test asked for this outcome, so the provider does not work out the true one.
+    injected: bool,
 }
 
 impl Error {
@@ -44,7 +48,15 @@ impl Error {
     /// An error of any kind, with the outcome that the kind usually has.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = shortened(message.into(), Self::MAX_MESSAGE);
-        Self(Box::new(Inner { kind, outcome: kind.usual_outcome(), message, doubt_below: false, call: None }))
+        Self(Box::new(Inner {
+            kind,
+            outcome: kind.usual_outcome(),
+            message,
+            doubt_below: false,
+            call: None,
+            metadata: Metadata::new(),
+            injected: false,
+        }))
     }
 
     /// The handler's own answer that the call failed. The caller sees the text, and the call is not retried.
@@ -84,6 +96,27 @@ impl Error {
         &self.0.message
     }
 
+    /// The metadata that came back with the failure.
+    pub fn metadata(&self) -> &Metadata {
+        &self.0.metadata
+    }
+
+    /// Adds a pair for the caller, such as when to try again. It travels one hop.
+    #[must_use]
+    pub fn with_metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.0.metadata.insert(key, value);
+        self
+    }
+
+    pub(crate) fn with_all_metadata(mut self, metadata: &Metadata) -> Self {
+        self.0.metadata.merge(metadata.entries());
+        self
+    }
+
+    pub(crate) fn take_metadata(&mut self) -> Metadata {
+        std::mem::take(&mut self.0.metadata)
+    }
+
     pub(crate) fn config(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Config, message)
     }
@@ -91,6 +124,15 @@ impl Error {
     pub(crate) fn with_doubt(mut self, in_doubt: bool) -> Self {
         self.0.doubt_below |= in_doubt;
         self
+    }
+
+    pub(crate) fn injected(mut self) -> Self {
+        self.0.injected = true;
+        self
+    }
+
+    pub(crate) fn is_injected(&self) -> bool {
+        self.0.injected
     }
 
     pub(crate) fn in_call(mut self, call: String) -> Self {
@@ -105,11 +147,11 @@ impl Error {
 
     /// The error as the next hop up sees it when a handler returns it.
     pub(crate) fn passed_up(&self) -> Self {
-        let message = match &self.0.call {
-            Some(call) => format!("{call}: {}", self.0.message),
-            None => self.0.message.clone(),
+        let error = match &self.0.call {
+            Some(call) => Self::new(self.0.kind, format!("{call}: {}", self.0.message)),
+            None => self.clone(),
         };
-        Self::new(self.0.kind, message).with_outcome(Outcome::Ran).with_doubt(self.in_doubt())
+        error.with_outcome(Outcome::Ran).with_doubt(self.in_doubt())
     }
 }
 
@@ -158,9 +200,9 @@ impl<T, E: Into<BoxError>> ResultExt<T> for Result<T, E> {
 
 #[track_caller]
 fn hide(error: &(dyn std::error::Error + 'static)) -> Error {
-    let chain = || std::iter::successors(Some(error), |error| error.source());
-    let text = chain().map(ToString::to_string).collect::<Vec<_>>().join(": ");
-    let in_doubt = chain().filter_map(|error| error.downcast_ref::<Error>()).any(Error::in_doubt);
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    let text = with_causes(error);
+    let in_doubt = chain.filter_map(|error| error.downcast_ref::<Error>()).any(Error::in_doubt);
     let reference = format!("{:08x}", rand::random::<u32>());
     tracing::error!(%reference, at = %std::panic::Location::caller(), "internal error: {}", Printable(text));
     Error::new(ErrorKind::Internal, format!("internal error; the provider logged it as {reference}"))

@@ -2,6 +2,8 @@
 //!
 //! A provider serves them at `/inner/metrics`. A process that only consumes serves [`render`] itself.
 
+pub(crate) mod calls;
+
 use std::sync::LazyLock;
 
 pub use prometheus;

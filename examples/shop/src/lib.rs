@@ -1,0 +1,1 @@
+//! A small shop: a gateway, orders, payments and stock.

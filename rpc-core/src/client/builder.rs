@@ -1,0 +1,201 @@
+//! A client's settings.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::balance::{Balancer, WeightedRandom};
+use super::discovery::Source;
+use super::link::Dialer;
+use super::node::Nodes;
+use super::{CallOptions, Client, Shared};
+use crate::middleware::{Layers, Middleware};
+use crate::registry::check_name;
+use crate::settings::{check_limits, check_time};
+use crate::transport::Transport;
+use crate::{Error, Registry, Result};
+
+/// The settings of a [`Client`].
+#[must_use]
+pub struct ClientBuilder {
+    source: Option<Source>,
+    sources: HashMap<String, Source>,
+    layers: Layers,
+    service_layers: HashMap<String, Layers>,
+    options: CallOptions,
+    provider_wait: Duration,
+    warm_up: Duration,
+    balancer: Box<dyn Balancer>,
+    token: Option<String>,
+    #[cfg(feature = "tls")]
+    tls: Option<crate::tls::ClientTls>,
+    dialer: Dialer,
+}
+
+impl Default for ClientBuilder {
+    fn default() -> Self {
+        Self {
+            source: None,
+            sources: HashMap::new(),
+            layers: Layers::default(),
+            service_layers: HashMap::new(),
+            options: CallOptions::new(),
+            provider_wait: Duration::from_secs(1),
+            warm_up: Duration::ZERO,
+            balancer: Box::new(WeightedRandom),
+            token: None,
+            #[cfg(feature = "tls")]
+            tls: None,
+            dialer: Dialer::default(),
+        }
+    }
+}
+
+impl ClientBuilder {
+    /// Finds providers in this registry and calls them over HTTP. It replaces an earlier registry or transport.
+    pub fn registry(self, registry: Arc<dyn Registry>) -> Self {
+        Self { source: Some(Source::Registry(registry)), ..self }
+    }
+
+    /// Calls through this transport, such as a broker. It replaces an earlier registry or transport.
+    pub fn transport(self, transport: impl Transport) -> Self {
+        Self { source: Some(Source::Transport(Arc::new(transport))), ..self }
+    }
+
+    /// Finds one service in another registry, such as a `static://` one that names a debugger's address.
+    pub fn route(mut self, service: impl Into<String>, registry: Arc<dyn Registry>) -> Self {
+        self.sources.insert(service.into(), Source::Registry(registry));
+        self
+    }
+
+    /// Calls one service through this transport.
+    pub fn route_transport(mut self, service: impl Into<String>, transport: impl Transport) -> Self {
+        self.sources.insert(service.into(), Source::Transport(Arc::new(transport)));
+        self
+    }
+
+    /// Sets defaults for every call, on top of those already set.
+    pub fn options(self, options: CallOptions) -> Self {
+        Self { options: options.over(&self.options), ..self }
+    }
+
+    /// The timeout of a call whose options, proxy and trait set none; 10 s by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.options(CallOptions::new().timeout(timeout))
+    }
+
+    /// How many attempts may follow a call's first; 2 by default.
+    pub fn retries(self, retries: u32) -> Self {
+        self.options(CallOptions::new().retries(retries))
+    }
+
+    /// The time to connect to a node, handshakes included; 1 s by default.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.dialer.connect_timeout = timeout;
+        self
+    }
+
+    /// How long a call waits for a provider to appear when there is none; 1 s by default.
+    pub fn provider_wait(self, provider_wait: Duration) -> Self {
+        Self { provider_wait, ..self }
+    }
+
+    /// Chooses among healthy nodes; [`WeightedRandom`] by default.
+    pub fn balancer(self, balancer: impl Balancer) -> Self {
+        Self { balancer: Box::new(balancer), ..self }
+    }
+
+    /// Raises a new node's share of the calls from a tenth to the whole over this time. Off by default.
+    pub fn warm_up(self, warm_up: Duration) -> Self {
+        Self { warm_up, ..self }
+    }
+
+    /// Adds a layer around every call. It sees a call once, however many attempts that takes.
+    pub fn layer(mut self, layer: impl Middleware) -> Self {
+        self.layers.push(layer);
+        self
+    }
+
+    /// Adds a layer around the calls to one service.
+    pub fn service_layer(mut self, service: impl Into<String>, layer: impl Middleware) -> Self {
+        self.service_layers.entry(service.into()).or_default().push(layer);
+        self
+    }
+
+    /// The bearer token that providers are shown. Off loopback it needs TLS or
+    /// [`allow_plaintext`](Self::allow_plaintext).
+    pub fn token(self, token: impl Into<String>) -> Self {
+        Self { token: Some(token.into()), ..self }
+    }
+
+    /// Lets the token cross a network unencrypted.
+    pub fn allow_plaintext(mut self) -> Self {
+        self.dialer.allow_plaintext = true;
+        self
+    }
+
+    /// Connects to every provider with TLS.
+    #[cfg(feature = "tls")]
+    pub fn tls(self, tls: crate::tls::ClientTls) -> Self {
+        Self { tls: Some(tls), ..self }
+    }
+
+    /// The most bytes in a call's arguments, a reply or a stream item; 16 MiB by default.
+    pub fn max_message_size(mut self, bytes: usize) -> Self {
+        self.dialer.limits.max_bytes = bytes;
+        self
+    }
+
+    /// The most levels of nesting in a value; 128 by default.
+    pub fn max_depth(mut self, levels: usize) -> Self {
+        self.dialer.limits.max_depth = levels;
+        self
+    }
+
+    pub(crate) fn in_process(mut self, provider: Arc<crate::Provider>) -> Self {
+        self.dialer.in_process = Some(provider);
+        Self { source: Some(Source::InProcess), ..self }
+    }
+
+    /// Checks the settings. It makes no connection.
+    pub fn build(mut self) -> Result<Client> {
+        if self.source.is_none() && self.sources.is_empty() {
+            return Err(Error::config(
+                "a client needs `.registry(..)` or `.transport(..)` to find providers",
+            ));
+        }
+        let timeout = self.options.timeout.take().unwrap_or(Duration::from_secs(10));
+        check_time("timeout", timeout)?;
+        check_time("connect_timeout", self.dialer.connect_timeout)?;
+        check_limits(self.dialer.limits)?;
+        self.options.metadata.check()?;
+        for service in self.sources.keys().chain(self.service_layers.keys()) {
+            check_name("service name", service)?;
+        }
+        if let Some(token) = &self.token {
+            self.dialer.set_token(token)?;
+        }
+        #[cfg(feature = "tls")]
+        if let Some(tls) = self.tls {
+            self.dialer.secure = Some(tls.load()?);
+        }
+        let service_layers = self.service_layers.into_iter();
+        Ok(Client(Arc::new(Shared {
+            source: self.source,
+            sources: self.sources,
+            layers: self.layers.build(),
+            service_layers: service_layers
+                .filter_map(|(service, layers)| Some((service, layers.build()?)))
+                .collect(),
+            options: self.options,
+            timeout,
+            provider_wait: self.provider_wait,
+            warm_up: self.warm_up,
+            limits: self.dialer.limits,
+            balancer: self.balancer,
+            nodes: Arc::new(Nodes::new(self.dialer)),
+            pools: Default::default(),
+            routes: Default::default(),
+        })))
+    }
+}

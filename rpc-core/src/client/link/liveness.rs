@@ -1,0 +1,57 @@
+//! Decides when a quiet connection is pinged, avoided and closed.
+//!
+//! It counts ticks rather than time, so a client that was itself paused does not blame its connections.
+
+use std::time::Duration;
+
+pub const TICK: Duration = Duration::from_millis(250);
+
+const PING_AFTER: u32 = 3;
+const SILENT_AFTER: u32 = PING_AFTER + 4;
+const DEAD_AFTER: u32 = PING_AFTER + 40;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Alive,
+    /// Ping now.
+    Quiet,
+    /// The ping has had no answer for a second.
+    Silent,
+    /// Nor for ten.
+    Dead,
+}
+
+#[derive(Default)]
+pub struct Liveness {
+    /// Ticks since the last bytes came.
+    ticks: u32,
+}
+
+impl Liveness {
+    /// `heard` is whether any byte has come since the last tick.
+    pub fn tick(&mut self, heard: bool) -> Verdict {
+        self.ticks = if heard { 1 } else { self.ticks + 1 };
+        match self.ticks {
+            PING_AFTER => Verdict::Quiet,
+            DEAD_AFTER.. => Verdict::Dead,
+            SILENT_AFTER.. => Verdict::Silent,
+            _ => Verdict::Alive,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_is_silent_a_second_after_its_ping_and_dead_after_ten() {
+        let mut liveness = Liveness::default();
+        let verdicts: Vec<_> = (0..50).map(|tick| liveness.tick(tick == 0)).collect();
+        let first = |verdict| TICK * (verdicts.iter().position(|each| *each == verdict).unwrap() as u32 + 1);
+        assert_eq!(first(Verdict::Silent) - first(Verdict::Quiet), Duration::from_secs(1));
+        assert_eq!(first(Verdict::Dead) - first(Verdict::Quiet), Duration::from_secs(10));
+        assert!(first(Verdict::Silent) < Duration::from_secs(2));
+        assert_eq!(liveness.tick(true), Verdict::Alive);
+    }
+}

@@ -1,0 +1,204 @@
+//! One call on an upgraded connection: queue it, wait for its reply, and run its streams.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::pending::Pending;
+use super::{Mismatches, identity, receive};
+use crate::client::attempt::Outgoing;
+use crate::client::call::Call;
+use crate::client::node::Node;
+use crate::client::progress::Progress;
+use crate::codec::Limits;
+use crate::wire::envelope::{Address, Encoded, MAX_BINDINGS, Reply, Status, Target};
+use crate::wire::frame::Kind;
+use crate::wire::io::Upgraded;
+use crate::wire::lane::{Arrivals, ItemFormat, Lane, WINDOW};
+use crate::wire::outbox::{Message, Outbox};
+use crate::wire::reader::Reader;
+use crate::{Codec, Context, Outcome, Result};
+
+/// The handle that the node and every open call hold. When the last one goes, the connection closes.
+pub struct Mux {
+    pub(super) connection: Arc<Connection>,
+    pub mismatches: Mismatches,
+    bindings: Mutex<FxHashMap<usize, u16>>,
+}
+
+/// What calls share with the task that reads.
+pub struct Connection {
+    pub outbox: Arc<Outbox>,
+    pub pending: Mutex<Pending>,
+    pub silent: AtomicBool,
+    /// Closed, or told to go away.
+    pub spent: AtomicBool,
+}
+
+/// A call's place on the connection. It exists before the call is sent, so dropping the call always cancels it.
+pub struct OpenCall {
+    mux: Arc<Mux>,
+    id: u32,
+    lane: Option<Arc<Lane>>,
+    /// The provider has nothing more to send, or the lane knows whether it has.
+    replied: bool,
+    sender: Option<AbortOnDropHandle<Result<()>>>,
+}
+
+/// Counts an attempt as stalled for as long as it lives.
+struct Stalled<'a>(&'a Progress);
+
+impl Mux {
+    pub fn start(upgraded: Upgraded, node: Weak<Node>, limits: Limits) -> Arc<Self> {
+        let (read, write) = upgraded.io.halves();
+        let connection = Arc::new(Connection {
+            outbox: Arc::new(Outbox::new(write)),
+            pending: Mutex::default(),
+            silent: false.into(),
+            spent: false.into(),
+        });
+        // The task ends by itself once this handle's drop has had the last frames written.
+        tokio::spawn(receive::run(connection.clone(), Reader::new(read, &upgraded.unread), node, limits));
+        Arc::new(Self { connection, mismatches: Mismatches::default(), bindings: Mutex::default() })
+    }
+
+    pub async fn exchange(
+        self: &Arc<Self>,
+        outgoing: &mut Outgoing<'_>,
+    ) -> Result<(Reply<Encoded>, Option<Box<Arrivals<OpenCall>>>)> {
+        let (call, outbox) = (outgoing.call, &self.connection.outbox);
+        if outbox.is_full() {
+            Box::pin(outbox.room()).await;
+        }
+        let (mut open, ticket, codec) = {
+            let (payload, target) = (outgoing.encode()?, outgoing.target);
+            let codec = payload.codec();
+            let address = call
+                .method
+                .spec
+                .and_then(|_| self.binding(target))
+                .map_or(Address::Inline(&**target), Address::Bound);
+            let head = outgoing.send()?;
+            let (open, company) = self.open(target).map_err(|error| error.with_outcome(Outcome::NotRun))?;
+            let head = |out: &mut Vec<u8>| head.write(address, codec, out);
+            let message =
+                Message { kind: Kind::Call, id: open.id, head, payload: Some(payload), company, hold: None };
+            (open, outbox.send(message), codec)
+        };
+
+        let reply = match outgoing.target.expects.sends_stream {
+            true => Box::pin(open.reply_while_sending(call, codec)).await,
+            false => open.reply(call).await,
+        };
+        let reply = Reply::read(reply.map_err(|error| match outbox.never_written(ticket) {
+            true => error.with_outcome(Outcome::NotRun),
+            false => error,
+        })?)?;
+        let Some(lane) = open.lane.clone() else { return Ok((reply, None)) };
+        if !matches!(reply.status, Status::Stream) {
+            lane.end(Ok(()));
+            return Ok((reply, None));
+        }
+        open.start_sending(call, codec);
+        Ok((reply, Some(Box::new(lane.arrivals(open)))))
+    }
+
+    /// The number by which this connection knows a target, which is announced at its first use.
+    fn binding(&self, target: &Arc<Target>) -> Option<u16> {
+        let mut bindings = self.bindings.lock();
+        let (known, next) = (bindings.get(&identity(target)).copied(), bindings.len());
+        known.or_else(|| {
+            let number = (next < MAX_BINDINGS).then_some(next as u16)?;
+            let mut body = Vec::new();
+            target.write(&mut body);
+            // Queued under the lock, so that it precedes every call that uses the number.
+            self.connection.outbox.signal(Kind::Bind, 0, &body);
+            bindings.insert(identity(target), number);
+            Some(number)
+        })
+    }
+
+    /// Also gives the number of calls on the connection.
+    fn open(self: &Arc<Self>, target: &Target) -> Result<(OpenCall, usize)> {
+        let streams = target.expects.sends_stream || target.expects.takes_stream;
+        let mut pending = self.connection.pending.lock();
+        let (id, lane) =
+            pending.insert(|id| streams.then(|| Lane::new(id, self.connection.outbox.clone(), 0, WINDOW)))?;
+        Ok((OpenCall { mux: self.clone(), id, lane, replied: false, sender: None }, pending.len()))
+    }
+}
+
+impl Drop for Mux {
+    fn drop(&mut self) {
+        self.connection.outbox.finish();
+    }
+}
+
+impl OpenCall {
+    fn reply(&mut self, call: &Call<'_>) -> impl Future<Output = Result<Bytes>> {
+        let (mut first, mut stalled) = (true, None);
+        std::future::poll_fn(move |cx| {
+            let connection = &self.mux.connection;
+            let reply = connection.pending.lock().poll(self.id, cx.waker());
+            self.replied = reply.is_ready();
+            if reply.is_pending() {
+                call.progress.covered.store(std::mem::take(&mut first), Relaxed);
+                let silent = call.method.idempotent && connection.silent.load(Relaxed);
+                stalled = silent.then(|| stalled.take().unwrap_or_else(|| Stalled::new(call.progress)));
+            }
+            reply
+        })
+    }
+
+    /// The argument stream is left alone until the provider's first credit says that the handler has begun.
+    async fn reply_while_sending(&mut self, call: &Call<'_>, codec: Codec) -> Result<Bytes> {
+        if let Some(lane) = self.lane.clone() {
+            tokio::select! {
+                biased;
+                reply = self.reply(call) => return reply,
+                () = lane.has_credit() => {}
+            }
+        }
+        self.start_sending(call, codec);
+        self.reply(call).await
+    }
+
+    fn start_sending(&mut self, call: &Call<'_>, codec: Codec) {
+        let ty = call.method.spec.and_then(|spec| spec.input.as_ref());
+        if let (Some((_, ty)), Some(lane), Some(items)) = (ty, self.lane.clone(), call.input.lock().take()) {
+            call.progress.streaming.store(true, Relaxed);
+            let format = ItemFormat { ty, codec, limits: call.client.limits };
+            let sending = Context::current().scope(async move { lane.send_all(items, format).await });
+            self.sender = Some(AbortOnDropHandle::new(tokio::spawn(sending)));
+        }
+    }
+}
+
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        let connection = &self.mux.connection;
+        match &self.lane {
+            Some(lane) => lane.refuse_more(),
+            None if self.replied => return,
+            None => connection.outbox.signal(Kind::Cancel, self.id, &[]),
+        }
+        connection.pending.lock().remove(self.id);
+    }
+}
+
+impl<'a> Stalled<'a> {
+    fn new(progress: &'a Progress) -> Self {
+        progress.stalled.fetch_add(1, Relaxed);
+        Self(progress)
+    }
+}
+
+impl Drop for Stalled<'_> {
+    fn drop(&mut self) {
+        self.0.stalled.fetch_sub(1, Relaxed);
+    }
+}

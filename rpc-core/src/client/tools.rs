@@ -1,0 +1,105 @@
+//! For tools that have no trait: calls in JSON, and a look at one node.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde_json::value::RawValue;
+
+use super::call::{self, Arguments};
+use super::link::Peer;
+use super::proxy::{Route, Stub};
+use crate::codec::Value;
+use crate::contract::Catalog;
+use crate::generated::Returned;
+use crate::registry::{Record, check_name};
+use crate::wire::protocol_error;
+use crate::{Client, Error, ErrorKind, Result, Streaming};
+
+/// A method that is known only by name. Its calls take the same path as a proxy's, with discovery and failover.
+#[derive(Clone, Debug)]
+pub struct JsonMethod(Stub);
+
+/// What a caller would otherwise learn from the trait. The default is right for any method, but repeats no call.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MethodFlags {
+    /// A call whose outcome is unknown may be repeated.
+    pub idempotent: bool,
+    /// Over a broker, the call goes to the durable queue.
+    pub oneway: bool,
+}
+
+/// What a handler gave.
+#[derive(Debug)]
+pub enum JsonReply {
+    /// `Ok` with a value.
+    Value(Box<RawValue>),
+    /// `Ok` with a stream.
+    Stream(Streaming<Box<RawValue>>),
+    /// `Err` of the user's own type.
+    Error(Box<RawValue>),
+}
+
+/// One node's pages beside `/inner`, fetched with the client's token and TLS. Each ends within the client's timeout.
+#[derive(Clone, Debug)]
+pub struct Inspector {
+    client: Client,
+    peer: Peer,
+}
+
+impl JsonMethod {
+    /// Names a method. Nothing is looked up until the first call.
+    pub fn new(
+        client: &Client,
+        service: &str,
+        version: &str,
+        method: &str,
+        flags: MethodFlags,
+    ) -> Result<Self> {
+        check_name("method name", method)?;
+        let client = &client.0;
+        let route =
+            Route::json(client, client.pool(service, version), method, flags.idempotent, flags.oneway);
+        Ok(Self(Stub::new(client.clone(), Arc::new(route), client.options.clone())))
+    }
+
+    /// Calls it. `args` is an object by name or an array by position.
+    pub async fn call(&self, args: &RawValue) -> Result<JsonReply> {
+        let json = |value: Value| value.take().expect("a JSON call gives JSON");
+        match call::run(&self.0, 0, Arguments::Json(Bytes::copy_from_slice(args.get().as_bytes())), None)
+            .await
+        {
+            Returned::Value(value) => Ok(JsonReply::Value(json(value))),
+            Returned::UserError(value) => Ok(JsonReply::Error(json(value))),
+            Returned::Stream(items) => Ok(JsonReply::Stream(Streaming::from_inner(items).map_items(json))),
+            Returned::Error(error) => Err(error),
+        }
+    }
+}
+
+impl Inspector {
+    /// Looks at the node in this record. If it has an instance id, no other process is shown the token.
+    pub fn new(client: &Client, node: &Record) -> Self {
+        Self { client: client.clone(), peer: Peer::of(node) }
+    }
+
+    /// `Ok` if the node takes calls. One that is shutting down or unready gives [`ErrorKind::Draining`].
+    pub async fn health(&self) -> Result<()> {
+        self.client.0.nodes.dialer.open(&self.peer).await?.ready
+    }
+
+    /// The contracts that it serves.
+    pub async fn services(&self) -> Result<Catalog> {
+        serde_json::from_slice(&self.get("/inner/services").await?).map_err(protocol_error)
+    }
+
+    /// Its metrics, in the Prometheus text format.
+    pub async fn metrics(&self) -> Result<String> {
+        String::from_utf8(self.get("/inner/metrics").await?.into()).map_err(protocol_error)
+    }
+
+    async fn get(&self, path: &'static str) -> Result<Bytes> {
+        let client = &self.client.0;
+        let late = |_| Error::new(ErrorKind::Timeout, format!("no answer within {:?}", client.timeout));
+        tokio::time::timeout(client.timeout, client.nodes.dialer.get(&self.peer, path)).await.map_err(late)?
+    }
+}

@@ -1,0 +1,186 @@
+//! What a handler knows about its call, and what the calls it makes inherit.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::task::futures::TaskLocalFuture;
+use tokio::time::Instant;
+use tracing::Span;
+
+use crate::Metadata;
+
+tokio::task_local! {
+    static CURRENT: Context;
+}
+
+/// The call that the current task is serving.
+///
+/// Calls made inside a context inherit its deadline, its trace and the metadata that is marked to travel on.
+///
+/// ```
+/// use rpc_core::Context;
+/// use std::time::Duration;
+///
+/// # #[tokio::main] async fn main() {
+/// // A web handler starts one, and every call that it makes shares the two seconds.
+/// let context = Context::new().with_timeout(Duration::from_secs(2)).with_metadata("tenant", "acme");
+/// context.scope(async {
+///     assert_eq!(Context::current().metadata().get("tenant"), Some("acme"));
+///     // A spawned task has no context until it is given one.
+///     tokio::spawn(Context::current().scope(async { assert!(Context::current().remaining().is_some()) }));
+/// }).await;
+/// # }
+/// ```
+#[derive(Clone, Default)]
+pub struct Context(Option<Arc<Inner>>);
+
+struct Inner {
+    head: Head,
+    span: Span,
+    reply: Mutex<Metadata>,
+}
+
+/// All of a call but its target and arguments.
+#[derive(Clone, Default)]
+pub(crate) struct Head {
+    pub call_id: Option<CallId>,
+    pub deadline: Option<Instant>,
+    pub metadata: Metadata,
+    pub caller: Option<Arc<str>>,
+    pub extensions: http::Extensions,
+}
+
+/// Names one call, and stays the same across its retries. It displays as 32 hexadecimal digits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct CallId(pub(crate) [u8; 16]);
+
+impl Context {
+    /// An empty context.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The context of the current task. Outside a handler or a [`scope`](Self::scope) it is empty.
+    pub fn current() -> Self {
+        CURRENT.try_with(Clone::clone).unwrap_or_default()
+    }
+
+    /// Runs `future` inside this context.
+    pub fn scope<F: Future>(self, future: F) -> TaskLocalFuture<Self, F> {
+        CURRENT.scope(self, future)
+    }
+
+    /// This context, with a deadline no later than `timeout` from now.
+    #[must_use]
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        let deadline = after(Instant::now(), timeout);
+        self.changed(|head| head.deadline = Some(head.deadline.map_or(deadline, |own| own.min(deadline))))
+    }
+
+    /// This context, with a pair that every call made inside it carries, down the whole chain.
+    #[must_use]
+    pub fn with_metadata(self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.changed(|head| head.metadata.insert_propagated(key, value))
+    }
+
+    /// When the caller stops waiting.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.head()?.deadline
+    }
+
+    /// The time left until the deadline.
+    pub fn remaining(&self) -> Option<Duration> {
+        Some(self.deadline()?.saturating_duration_since(Instant::now()))
+    }
+
+    /// The metadata that came with the call.
+    pub fn metadata(&self) -> &Metadata {
+        static EMPTY: Metadata = Metadata::new();
+        self.head().map_or(&EMPTY, |head| &head.metadata)
+    }
+
+    /// The name of the caller's token, or else the first name in its client certificate.
+    pub fn caller(&self) -> Option<&str> {
+        self.head()?.caller.as_deref()
+    }
+
+    /// The call's id.
+    pub fn call_id(&self) -> Option<CallId> {
+        self.head()?.call_id
+    }
+
+    /// A value that a layer handed over with [`Request::insert`](crate::middleware::Request::insert).
+    pub fn get<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        self.head()?.extensions.get()
+    }
+
+    /// Sends a pair back with the reply. Outside a handler it does nothing.
+    pub fn set_reply_metadata(&self, key: impl Into<String>, value: impl Into<String>) {
+        if let Some(inner) = &self.0 {
+            inner.reply.lock().insert(key, value);
+        }
+    }
+
+    pub(crate) fn of(head: Head, span: Span) -> Self {
+        Self(Some(Arc::new(Inner { head, span, reply: Mutex::default() })))
+    }
+
+    pub(crate) fn enter<T>(self, work: impl FnOnce() -> T) -> T {
+        CURRENT.sync_scope(self, work)
+    }
+
+    pub(crate) fn span(&self) -> Option<&Span> {
+        self.0.as_ref().map(|inner| &inner.span).filter(|span| !span.is_disabled())
+    }
+
+    pub(crate) fn take_reply_metadata(&self) -> Metadata {
+        self.0.as_ref().map(|inner| std::mem::take(&mut *inner.reply.lock())).unwrap_or_default()
+    }
+
+    pub(crate) fn changed(&self, change: impl FnOnce(&mut Head)) -> Self {
+        let mut head = self.head().cloned().unwrap_or_default();
+        change(&mut head);
+        Self::of(head, self.span().cloned().unwrap_or_else(Span::none))
+    }
+
+    fn head(&self) -> Option<&Head> {
+        self.0.as_ref().map(|inner| &inner.head)
+    }
+}
+
+/// `now + wait`, where a wait too long for the clock is as good as for ever.
+pub(crate) fn after(now: Instant, wait: Duration) -> Instant {
+    const TEN_YEARS: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
+    now + wait.min(TEN_YEARS)
+}
+
+impl CallId {
+    pub(crate) fn random() -> Self {
+        Self(rand::random::<u128>().to_le_bytes())
+    }
+}
+
+impl fmt::Display for CallId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+impl fmt::Debug for CallId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CallId({self})")
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("call_id", &self.call_id())
+            .field("remaining", &self.remaining())
+            .field("caller", &self.caller())
+            .field("metadata", self.metadata())
+            .finish()
+    }
+}

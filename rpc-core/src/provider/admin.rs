@@ -1,0 +1,47 @@
+//! The optional admin port: liveness, readiness and metrics, with no credential, for an orchestrator.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use http::StatusCode;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use super::host::Host;
+use super::http::{METRICS_TEXT, PLAIN_TEXT, refuse_browsers, respond};
+use super::listener::accept;
+
+/// It has its own small limit, so that a flood on either port leaves the other working.
+const MOST_CONNECTIONS: usize = 64;
+
+/// Serves until it is dropped, which is after the drain: a provider that drains is alive and not ready.
+pub async fn run(listener: TcpListener, host: Arc<Host>) {
+    let local_only = listener.local_addr().is_ok_and(|address| address.ip().is_loopback());
+    let mut connections = JoinSet::new();
+    loop {
+        let socket = accept(&listener).await;
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= MOST_CONNECTIONS {
+            continue;
+        }
+        let (host, patience) = (host.clone(), host.idle_timeout);
+        let pages = hyper::service::service_fn(move |request| {
+            let page = match (refuse_browsers(&request, local_only), request.uri().path()) {
+                (Err(error), _) => respond(StatusCode::FORBIDDEN, PLAIN_TEXT, format!("{error}\n")),
+                (_, "/livez") => respond(StatusCode::OK, PLAIN_TEXT, "alive\n"),
+                (_, "/readyz") => match host.check_ready() {
+                    Ok(()) => respond(StatusCode::OK, PLAIN_TEXT, "ready\n"),
+                    Err(error) => respond(StatusCode::SERVICE_UNAVAILABLE, PLAIN_TEXT, format!("{error}\n")),
+                },
+                (_, "/metrics") => respond(StatusCode::OK, METRICS_TEXT, crate::metrics::render()),
+                _ => respond(StatusCode::NOT_FOUND, PLAIN_TEXT, "there are /livez, /readyz and /metrics\n"),
+            };
+            async move { Ok::<_, Infallible>(page) }
+        });
+        let connection =
+            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), pages);
+        connections.spawn(tokio::time::timeout(patience, connection));
+    }
+}

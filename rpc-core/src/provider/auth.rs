@@ -1,0 +1,117 @@
+//! Who is calling: named bearer tokens, and client certificates.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use subtle::ConstantTimeEq;
+use tokio_util::sync::CancellationToken;
+
+use crate::settings::clean_token;
+use crate::{Error, ErrorKind, Result};
+
+pub struct Credentials {
+    /// `None` if the provider asks for no token. An empty list lets nobody in.
+    tokens: Option<ArcSwap<Vec<Arc<Token>>>>,
+    needs_certificate: bool,
+}
+
+struct Token {
+    name: Arc<str>,
+    secret: String,
+    revoked: CancellationToken,
+}
+
+#[derive(Clone, Default)]
+pub struct Caller {
+    pub name: Option<Arc<str>>,
+    token: Option<Arc<Token>>,
+}
+
+impl Credentials {
+    pub fn new(tokens: Vec<(String, String)>, needs_certificate: bool) -> Result<Self> {
+        let credentials = Self { tokens: (!tokens.is_empty()).then(ArcSwap::default), needs_certificate };
+        if credentials.has_tokens() {
+            credentials.set_tokens(tokens)?;
+        }
+        Ok(credentials)
+    }
+
+    pub fn has_tokens(&self) -> bool {
+        self.tokens.is_some()
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        !self.has_tokens() && !self.needs_certificate
+    }
+
+    /// Replaces the tokens, and revokes those that are not among the new ones.
+    pub fn set_tokens(&self, tokens: Vec<(String, String)>) -> Result<()> {
+        let Some(current) = &self.tokens else {
+            return Err(Error::config(
+                "this provider was started without a `token`, so it has none to replace",
+            ));
+        };
+        let mut wanted: Vec<(&str, &str)> = Vec::new();
+        for (name, secret) in &tokens {
+            crate::registry::check_name("token name", name).map_err(|_| {
+                // The name is not shown: a secret given in its place would end up in a log.
+                Error::config("a token's name must be 1 to 96 letters, digits, `_`, `-` and `.`")
+            })?;
+            let secret = clean_token(secret)?;
+            if wanted.iter().any(|(other, known)| *known == secret && other != name) {
+                return Err(Error::config("two tokens have the same secret and different names"));
+            }
+            wanted.push((name, secret));
+        }
+        let is = |token: &Token, name: &str, secret: &str| &*token.name == name && token.secret == secret;
+        let old = current.rcu(|old| {
+            let keep_or_make = |&(name, secret): &(&str, &str)| {
+                let make = || {
+                    Arc::new(Token {
+                        name: name.into(),
+                        secret: secret.into(),
+                        revoked: CancellationToken::new(),
+                    })
+                };
+                old.iter().find(|token| is(token, name, secret)).cloned().unwrap_or_else(make)
+            };
+            wanted.iter().map(keep_or_make).collect::<Vec<_>>()
+        });
+        let gone = old.iter().filter(|token| !wanted.iter().any(|(name, secret)| is(token, name, secret)));
+        gone.for_each(|token| token.revoked.cancel());
+        Ok(())
+    }
+
+    /// `certified` is the name in the client's certificate, if it showed one.
+    pub fn check(&self, headers: &HeaderMap, certified: Option<&Arc<str>>) -> Result<Caller> {
+        let refuse = |why: &str| Error::new(ErrorKind::Unauthenticated, why);
+        if self.needs_certificate && certified.is_none() {
+            return Err(refuse("this provider needs a client certificate"));
+        }
+        let Some(tokens) = &self.tokens else { return Ok(Caller { name: certified.cloned(), token: None }) };
+        let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let Some((_, shown)) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+            return Err(refuse("this provider needs a token, as `Authorization: Bearer TOKEN`"));
+        };
+        // Every token is compared in full, so the time taken says nothing about how much of one was right.
+        let matches = |token: &Token| bool::from(token.secret.as_bytes().ct_eq(shown.trim().as_bytes()));
+        let token = tokens
+            .load()
+            .iter()
+            .fold(None, |found, token| if matches(token) { Some(token.clone()) } else { found });
+        let token = token.ok_or_else(|| refuse("the token is not one that this provider accepts"))?;
+        Ok(Caller { name: Some(token.name.clone()), token: Some(token) })
+    }
+}
+
+impl Caller {
+    /// Ends when the caller's token is revoked.
+    pub async fn revoked(&self) {
+        match &self.token {
+            Some(token) => token.revoked.cancelled().await,
+            None => std::future::pending().await,
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! `POST /inner` in JSON and in binary, and `POST /inner/echo`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, Request, Response, StatusCode};
+use hyper::body::Body;
+use tokio::time::Instant;
+
+use super::body;
+use super::response::{self, JSON, METADATA_PREFIX, ResponseBody, failure, respond};
+use crate::error::BoxError;
+use crate::provider::auth::Caller;
+use crate::provider::detach::run_to_end;
+use crate::provider::host::Host;
+use crate::provider::job::Finished;
+use crate::provider::listener::Peer;
+use crate::transport::JsonExtras;
+use crate::wire::BINARY_TYPE;
+use crate::{Error, ErrorKind, Result, trace};
+
+const TIMEOUT_HEADER: &str = "rpc-timeout-ms";
+
+pub async fn post<B>(
+    host: &Arc<Host>,
+    request: Request<B>,
+    caller: Caller,
+    peer: Option<Arc<Peer>>,
+) -> Result<Response<ResponseBody>>
+where
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+{
+    let extras = match request.headers() {
+        headers if has_type(headers, JSON) => Some(extras(headers)?),
+        headers if has_type(headers, BINARY_TYPE) => None,
+        _ => {
+            let error = Error::new(ErrorKind::BadRequest, "send the header `content-type: application/json`");
+            return Ok(failure(StatusCode::UNSUPPORTED_MEDIA_TYPE, &error));
+        }
+    };
+    let binary = extras.is_none();
+    let admitted = {
+        let body = body::read(host, request).await?;
+        // The drain may have begun while the body was arriving.
+        host.check_ready()?;
+        match extras {
+            Some(extras) => host.open_json(&body, extras, true, caller.name.clone(), Instant::now()),
+            None => host.open_binary(body, caller.name.clone(), Instant::now()),
+        }
+    };
+    let finished = match admitted {
+        Ok(job) if job.route().spec.oneway => Box::pin(job.accept()).await,
+        Ok(job) => {
+            let cancellable = job.route().spec.cancellable;
+            run_to_end(job.run(), cancellable).await
+        }
+        Err(refusal) => refusal.into(),
+    };
+
+    let Finished { reply, stream, permit } = finished;
+    Ok(match stream {
+        Some(stream) => response::lines(&reply.metadata, *stream, permit, caller, peer),
+        None if binary => response::holding(respond(StatusCode::OK, BINARY_TYPE, reply.standalone()), permit),
+        None => response::holding(response::json_reply(reply), permit),
+    })
+}
+
+pub async fn echo<B>(host: &Arc<Host>, request: Request<B>) -> Result<Response<ResponseBody>>
+where
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+{
+    // The caller's own type is never sent back, or a body could become a page.
+    let content_type = if has_type(request.headers(), JSON) { JSON } else { "application/octet-stream" };
+    Ok(respond(StatusCode::OK, content_type, body::read(host, request).await?))
+}
+
+fn has_type(headers: &HeaderMap, wanted: &str) -> bool {
+    let essence =
+        headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().split(|byte| *byte == b';').next());
+    essence.is_some_and(|essence| essence.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes()))
+}
+
+fn extras(headers: &HeaderMap) -> Result<JsonExtras> {
+    let mut extras = JsonExtras::default();
+    for (name, value) in headers {
+        let bad =
+            |rule: &str| Error::new(ErrorKind::BadRequest, format!("the header `{name}` must be {rule}"));
+        let text = || str::from_utf8(value.as_bytes()).map_err(|_| bad("UTF-8"));
+        if let Some(key) = name.as_str().strip_prefix(METADATA_PREFIX) {
+            extras.metadata.insert(key, text()?);
+        } else if trace::KEYS.contains(&name.as_str()) {
+            extras.metadata.insert_propagated(name.as_str(), text()?);
+        } else if name.as_str() == TIMEOUT_HEADER {
+            let millis = text()?.parse().map_err(|_| bad("a whole number of milliseconds"))?;
+            extras.timeout = Some(Duration::from_millis(millis));
+        }
+    }
+    Ok(extras)
+}

@@ -1,0 +1,269 @@
+//! The provider's side. `host.rs` assembles the path of a call.
+
+mod admin;
+mod admission;
+mod announce;
+mod auth;
+mod builder;
+mod calls;
+mod detach;
+mod host;
+mod http;
+mod job;
+mod listener;
+mod server;
+mod session;
+mod start;
+mod table;
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use admission::Admission;
+pub use builder::ProviderBuilder;
+pub(crate) use detach::run_to_end;
+pub(crate) use host::Host;
+pub use http::{HttpService, ResponseBody};
+pub(crate) use job::Job;
+pub use server::Server;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::announce::Announcer;
+use self::listener::Peer;
+use crate::transport::Serving;
+use crate::wire::io::Io;
+use crate::{Error, Result};
+
+/// A running provider. Dropping it stops it at once, as a crash would; [`shutdown`](Self::shutdown) drains it.
+///
+/// ```no_run
+/// # #[rpc_core::rpc_service(version = "1.0")]
+/// # pub trait HelloService { async fn say_hello(&self, name: String) -> rpc_core::Result<String>; }
+/// struct Hello;
+///
+/// #[rpc_core::async_trait]
+/// impl HelloService for Hello {
+///     async fn say_hello(&self, name: String) -> rpc_core::Result<String> {
+///         Ok(format!("Hello, {name}"))
+///     }
+/// }
+///
+/// # async fn run(registry: std::sync::Arc<dyn rpc_core::Registry>) -> rpc_core::Result<()> {
+/// let provider = rpc_core::Provider::builder().registry(registry).service(HelloServiceServer::new(Hello)).start().await?;
+/// provider.run_until_signal().await
+/// # }
+/// ```
+#[must_use = "a provider stops when it is dropped"]
+pub struct Provider {
+    handle: ProviderHandle,
+    service: HttpService,
+    address: SocketAddr,
+    admin: Option<(SocketAddr, AbortOnDropHandle<()>)>,
+    transports: Vec<Box<dyn Serving>>,
+    drain_timeout: Duration,
+    /// The handles hold it weakly, so the records lapse with the provider.
+    announcer: Arc<Announcing>,
+}
+
+/// The lock puts changes of readiness in order, each with its round trip to the registry. No call takes it.
+type Announcing = tokio::sync::Mutex<Option<Announcer>>;
+
+/// Changes a running provider, from any task.
+#[derive(Clone)]
+pub struct ProviderHandle {
+    host: Arc<Host>,
+    announcer: std::sync::Weak<Announcing>,
+}
+
+impl Provider {
+    /// Starts with the default settings. Give it at least one service.
+    pub fn builder() -> ProviderBuilder {
+        ProviderBuilder::default()
+    }
+
+    /// The address that it listens on. For a provider that only serves a broker it is `0.0.0.0:0`.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The address of its admin port.
+    pub fn admin_addr(&self) -> Option<SocketAddr> {
+        self.admin.as_ref().map(|(address, _)| *address)
+    }
+
+    /// A handle that can change its readiness and its tokens while it runs.
+    pub fn handle(&self) -> ProviderHandle {
+        self.handle.clone()
+    }
+
+    /// Its `/inner`, to mount in another server after [`ProviderBuilder::start_mounted`].
+    pub fn http_service(&self) -> HttpService {
+        self.service.clone()
+    }
+
+    /// Serves until SIGTERM or Ctrl-C, and then drains. A second signal ends the drain early.
+    ///
+    /// The signals are caught from this call on, even before the result is awaited.
+    pub fn run_until_signal(self) -> impl Future<Output = Result<()>> + Send {
+        let signals = Signals::catch();
+        async move {
+            let mut signals =
+                signals.map_err(|error| Error::config(format!("cannot catch signals: {error}")))?;
+            signals.next().await;
+            tokio::select! {
+                drained = self.shutdown() => drained,
+                () = signals.next() => Ok(()),
+            }
+        }
+    }
+
+    /// Deregisters, tells clients to go away, lets calls end, and closes whatever is left at the drain limit.
+    pub async fn shutdown(mut self) -> Result<()> {
+        // The registry may be down, and clients learn of the drain from their connections in any case.
+        const DEREGISTER: Duration = Duration::from_secs(2);
+        let host = self.handle.host.clone();
+        tracing::info!("draining");
+        let drain = async {
+            let deregister = async {
+                if let Some(mut announcer) = self.announcer.lock().await.take() {
+                    announcer.deregister().await;
+                }
+            };
+            let _ = timeout(DEREGISTER.min(self.drain_timeout / 2), deregister).await;
+            host.draining.cancel();
+            host.set_ready(false);
+            host.tasks.close();
+            futures_util::future::join_all(self.transports.drain(..).map(Serving::drain)).await;
+            host.tasks.wait().await;
+            // Handlers whose callers have left, and one-way calls, outlive their connections.
+            while host.common.gate.calls() > 0 {
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        if timeout(self.drain_timeout, drain).await.is_err() {
+            tracing::warn!(
+                calls = host.common.gate.calls(),
+                "the drain limit has passed: closing what is left"
+            );
+        }
+        host.common.halted.cancel();
+        host.tasks.close();
+        host.tasks.wait().await;
+        if let Some((_, admin)) = self.admin.take() {
+            admin.abort();
+            let _ = admin.await;
+        }
+        Ok(())
+    }
+
+    fn new(host: Arc<Host>, service: HttpService, drain_timeout: Duration) -> Self {
+        let announcer = Arc::default();
+        Self {
+            handle: ProviderHandle { host, announcer: Arc::downgrade(&announcer) },
+            service,
+            address: (Ipv4Addr::UNSPECIFIED, 0).into(),
+            admin: None,
+            transports: Vec::new(),
+            drain_timeout,
+            announcer,
+        }
+    }
+
+    async fn announce(&self, announcer: Announcer) {
+        *self.announcer.lock().await = Some(announcer);
+    }
+
+    /// A connection that needs no socket.
+    pub(crate) fn connect_in_process(&self) -> Box<dyn Io> {
+        let (ours, theirs) = tokio::io::duplex(256 * 1024);
+        let (host, service) = (self.handle.host.clone(), self.service.clone());
+        if let Some(peer) = Peer::admit(&host) {
+            self.handle
+                .host
+                .tasks
+                .spawn(async move { listener::serve(Box::new(ours), peer, &host, service).await });
+        }
+        Box::new(theirs)
+    }
+}
+
+/// A service that is mounted elsewhere outlives its provider, and must refuse from then on.
+impl Drop for Provider {
+    fn drop(&mut self) {
+        self.handle.host.common.halted.cancel();
+        self.handle.host.set_ready(false);
+    }
+}
+
+impl ProviderHandle {
+    /// An unready provider leaves the registry and refuses new calls as not run. Calls in flight go on.
+    pub async fn set_ready(&self, ready: bool) -> Result<()> {
+        let Some(announcer) = self.announcer.upgrade() else { return Ok(()) };
+        let mut announcer = announcer.lock().await;
+        self.host.set_ready(ready);
+        match announcer.as_mut() {
+            Some(announcer) if ready => announcer.register().await?,
+            Some(announcer) => announcer.deregister().await,
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Replaces the tokens, as pairs of name and secret. The connections of a token that is left out are closed.
+    pub fn set_tokens(
+        &self,
+        tokens: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Result<()> {
+        self.host
+            .credentials
+            .set_tokens(tokens.into_iter().map(|(name, secret)| (name.into(), secret.into())).collect())
+    }
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Provider").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for ProviderHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ProviderHandle").finish_non_exhaustive()
+    }
+}
+
+#[cfg(unix)]
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    fn catch() -> std::io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC);
+
+#[cfg(windows)]
+impl Signals {
+    fn catch() -> std::io::Result<Self> {
+        tokio::signal::windows::ctrl_c().map(Self)
+    }
+
+    async fn next(&mut self) {
+        self.0.recv().await;
+    }
+}

@@ -1,0 +1,131 @@
+//! Spans for calls and attempts, and W3C trace context between hops.
+//!
+//! The spans are at `DEBUG`, so an ordinary `INFO` subscriber costs a call nothing. The `opentelemetry` feature
+//! raises them to `INFO`, since whoever turns it on wants them exported. Without it, a `traceparent` that came in
+//! still travels on unchanged, as propagated metadata.
+
+use tracing::field::Empty;
+use tracing::{Level, Span};
+
+use crate::wire::envelope::Target;
+use crate::{CallId, Context, Error, Metadata};
+
+const LEVEL: Level = if cfg!(feature = "opentelemetry") { Level::INFO } else { Level::DEBUG };
+
+/// The metadata keys, and HTTP headers, of W3C trace context.
+pub const KEYS: [&str; 2] = ["traceparent", "tracestate"];
+
+macro_rules! call_span {
+    ($parent:expr, $name:literal, $kind:literal, $target:expr, $call_id:expr) => {
+        tracing::span!(
+            parent: $parent,
+            LEVEL,
+            $name,
+            otel.name = %format_args!("{}/{}", $target.service, $target.method),
+            otel.kind = $kind,
+            otel.status_code = Empty,
+            rpc.service = $target.service,
+            rpc.version = $target.version,
+            rpc.method = $target.method,
+            rpc.call_id = %$call_id,
+            error.kind = Empty,
+            error.outcome = Empty,
+        )
+    };
+}
+
+pub fn call(target: &Target, call_id: CallId, context: &Context) -> Span {
+    // A task that was given only a context has no current span.
+    call_span!(Span::current().id().or_else(|| context.span()?.id()), "rpc.call", "internal", target, call_id)
+}
+
+pub fn attempt(call: &Span, number: u32, node: &str) -> Span {
+    if call.is_disabled() {
+        return Span::none();
+    }
+    tracing::span!(
+        parent: call,
+        LEVEL,
+        "rpc.attempt",
+        otel.kind = "client",
+        otel.status_code = Empty,
+        number,
+        node,
+        error.kind = Empty,
+        error.outcome = Empty,
+    )
+}
+
+pub fn serve(target: &Target, call_id: CallId, metadata: &Metadata) -> Span {
+    let span = call_span!(None, "rpc.serve", "server", target, call_id);
+    adopt(&span, metadata);
+    span
+}
+
+pub fn record_failure(span: &Span, error: &Error) {
+    span.record("otel.status_code", "ERROR");
+    span.record("error.kind", error.kind().as_str());
+    span.record("error.outcome", error.outcome().as_str());
+}
+
+#[cfg(not(feature = "opentelemetry"))]
+pub fn adopt(_: &Span, _: &Metadata) {}
+
+#[cfg(not(feature = "opentelemetry"))]
+pub fn with_trace(_: &Span, _: &Metadata) -> Option<Metadata> {
+    None
+}
+
+#[cfg(feature = "opentelemetry")]
+pub use w3c::{adopt, with_trace};
+
+#[cfg(feature = "opentelemetry")]
+mod w3c {
+    use opentelemetry::propagation::{Extractor, Injector, TextMapPropagator};
+    use opentelemetry_sdk::propagation::TraceContextPropagator;
+    use tracing::Span;
+    use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+    use crate::Metadata;
+
+    struct Pairs<M>(M);
+
+    /// Makes `span` a child of the remote span in `metadata`, if there is one.
+    pub fn adopt(span: &Span, metadata: &Metadata) {
+        if !span.is_disabled() && metadata.get("traceparent").is_some() {
+            // This fails only if no OpenTelemetry layer is installed.
+            let _ = span.set_parent(TraceContextPropagator::new().extract(&Pairs(metadata)));
+        }
+    }
+
+    /// `metadata`, with `span` as the parent of the next hop, or `None` if there is nothing to add.
+    pub fn with_trace(span: &Span, metadata: &Metadata) -> Option<Metadata> {
+        use opentelemetry::trace::TraceContextExt;
+        let context = if span.is_disabled() { Span::current().context() } else { span.context() };
+        context.span().span_context().is_valid().then(|| {
+            let mut pairs = Pairs(metadata.clone());
+            TraceContextPropagator::new().inject_context(&context, &mut pairs);
+            pairs.0
+        })
+    }
+
+    impl Extractor for Pairs<&Metadata> {
+        fn get(&self, key: &str) -> Option<&str> {
+            self.0.get(key)
+        }
+
+        fn keys(&self) -> Vec<&str> {
+            self.0.iter().map(|(key, _)| key).collect()
+        }
+    }
+
+    impl Injector for Pairs<Metadata> {
+        fn set(&mut self, key: &str, value: String) {
+            if value.is_empty() {
+                self.0.remove(key);
+            } else {
+                self.0.insert_propagated(key, value);
+            }
+        }
+    }
+}

@@ -1,0 +1,341 @@
+//! The fields around a payload: the same in a frame, a binary POST and a broker's message.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use super::{VERSION, foreign_error, protocol_error};
+use crate::codec::{Codec, Payload};
+use crate::contract::MethodSpec;
+use crate::metadata::Entry;
+use crate::{CallId, Error, ErrorKind, Metadata, Outcome, Result};
+
+/// How many targets one connection may give a number.
+pub const MAX_BINDINGS: usize = 1024;
+
+const UNBOUND: u16 = u16::MAX;
+const NO_TIMEOUT: u64 = u64::MAX;
+
+/// A method, and what the caller's build expects of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub service: String,
+    pub version: String,
+    pub method: String,
+    pub expects: Expects,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Expects {
+    pub sends_stream: bool,
+    pub takes_value: bool,
+    pub takes_stream: bool,
+    /// The codec that the caller would like the reply in.
+    pub reply_codec: Codec,
+    pub request_print: Option<u64>,
+    pub reply_print: Option<u64>,
+}
+
+/// How a call names its target.
+pub enum Address<T> {
+    Bound(u16),
+    Inline(T),
+}
+
+pub struct CallHead<M = Metadata> {
+    pub call_id: CallId,
+    pub timeout: Option<Duration>,
+    /// An earlier attempt may have run.
+    pub repeat: bool,
+    pub metadata: M,
+}
+
+/// An answer, with its payload as it is sent or as it arrived.
+pub struct Reply<P> {
+    pub metadata: Metadata,
+    pub status: Status<P>,
+}
+
+pub enum Status<P> {
+    Value(P),
+    UserError {
+        payload: P,
+        in_doubt: bool,
+    },
+    Error(Error),
+    /// Items follow.
+    Stream,
+    /// A one-way call was taken on.
+    Accepted,
+    /// The arguments were positional and the fingerprints differ. Nothing ran; send them again by name.
+    Mismatch,
+}
+
+/// A payload that has arrived.
+pub struct Encoded {
+    pub codec: Codec,
+    pub bytes: Bytes,
+}
+
+impl Expects {
+    /// A caller with no trait: it sends JSON, and takes whatever the method gives.
+    pub const JSON: Self = Self {
+        sends_stream: false,
+        takes_value: true,
+        takes_stream: true,
+        reply_codec: Codec::Json,
+        request_print: None,
+        reply_print: None,
+    };
+
+    pub fn of(spec: &MethodSpec, reply_codec: Codec) -> Self {
+        Self {
+            sends_stream: spec.input.is_some(),
+            takes_value: !spec.streams,
+            takes_stream: spec.streams,
+            reply_codec,
+            request_print: spec.request_fingerprint(),
+            reply_print: spec.reply_fingerprint(),
+        }
+    }
+}
+
+impl Target {
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let expects = self.expects;
+        [&self.service, &self.version, &self.method].into_iter().for_each(|name| put_text(out, name));
+        out.put_u8(bits([expects.sends_stream, expects.takes_value, expects.takes_stream]));
+        out.put_u8(expects.reply_codec.to_byte());
+        out.put_u64_le(expects.request_print.unwrap_or(0));
+        out.put_u64_le(expects.reply_print.unwrap_or(0));
+    }
+
+    pub fn read(input: &mut Bytes) -> Result<Self> {
+        let (service, version, method) = (name(input)?, name(input)?, name(input)?);
+        let [flags, codec] = take(input)?;
+        let mut print =
+            || take(input).map(|bytes| Some(u64::from_le_bytes(bytes)).filter(|print| *print != 0));
+        let expects = Expects {
+            sends_stream: flags & 1 != 0,
+            takes_value: flags & 2 != 0,
+            takes_stream: flags & 4 != 0,
+            reply_codec: Codec::from_byte(codec).unwrap_or(Codec::Named),
+            request_print: print()?,
+            reply_print: print()?,
+        };
+        Ok(Self { service, version, method, expects })
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{} {}", self.service, self.version, self.method)
+    }
+}
+
+impl CallHead<&Metadata> {
+    pub fn write(&self, address: Address<&Target>, codec: Codec, out: &mut Vec<u8>) {
+        match address {
+            Address::Bound(binding) => out.put_u16_le(binding),
+            Address::Inline(target) => {
+                out.put_u16_le(UNBOUND);
+                target.write(out);
+            }
+        }
+        out.extend_from_slice(&self.call_id.0);
+        let micros = self.timeout.and_then(|timeout| timeout.as_micros().try_into().ok());
+        out.extend_from_slice(&micros.unwrap_or(NO_TIMEOUT).to_le_bytes());
+        out.extend_from_slice(&[self.repeat.into(), codec.to_byte()]);
+        put_metadata(out, self.metadata);
+    }
+
+    /// The call as a message that travels alone.
+    pub fn standalone(&self, target: &Target, payload: &Payload) -> Bytes {
+        standalone(Some(payload), |out| self.write(Address::Inline(target), payload.codec(), out))
+    }
+}
+
+impl CallHead {
+    /// Reads a whole call: its target, its head and its arguments.
+    pub fn read(mut message: Bytes) -> Result<(Address<Target>, Self, Encoded)> {
+        let input = &mut message;
+        let address = match u16::from_le_bytes(take(input)?) {
+            UNBOUND => Address::Inline(Target::read(input)?),
+            binding => Address::Bound(binding),
+        };
+        let call_id = CallId(take(input)?);
+        let micros = u64::from_le_bytes(take(input)?);
+        let timeout = (micros != NO_TIMEOUT).then(|| Duration::from_micros(micros));
+        let [flags] = take(input)?;
+        let codec = codec(input)?;
+        let head = Self { call_id, timeout, repeat: flags & 1 != 0, metadata: metadata(input)? };
+        Ok((address, head, Encoded { codec, bytes: message }))
+    }
+}
+
+impl<P> From<Error> for Reply<P> {
+    fn from(mut error: Error) -> Self {
+        Self { metadata: error.take_metadata(), status: Status::Error(error) }
+    }
+}
+
+impl<P> From<Status<P>> for Reply<P> {
+    fn from(status: Status<P>) -> Self {
+        Self { metadata: Metadata::new(), status }
+    }
+}
+
+impl Reply<Payload> {
+    /// Why the call failed, for a reader that does not have the user's error type.
+    pub fn failure(&self) -> Option<Error> {
+        match &self.status {
+            Status::Error(error) => Some(error.clone()),
+            Status::UserError { payload, in_doubt } => {
+                let mut detail = Vec::new();
+                payload.append_to(&mut detail);
+                Some(foreign_error(payload.codec(), &detail).with_doubt(*in_doubt))
+            }
+            _ => None,
+        }
+    }
+
+    /// Splits into a writer of the head, and the payload that follows it.
+    pub fn into_parts(self) -> (impl FnOnce(&mut Vec<u8>), Option<Payload>) {
+        let (code, in_doubt, payload, error) = match self.status {
+            Status::Value(payload) => (0, false, Some(payload), None),
+            Status::UserError { payload, in_doubt } => (1, in_doubt, Some(payload), None),
+            Status::Error(error) => (2, false, None, Some(error)),
+            Status::Stream => (3, false, None, None),
+            Status::Accepted => (4, false, None, None),
+            Status::Mismatch => (5, false, None, None),
+        };
+        let codec = payload.as_ref().map_or(Codec::Named, Payload::codec);
+        let head = move |out: &mut Vec<u8>| {
+            out.extend_from_slice(&[code, in_doubt.into(), codec.to_byte()]);
+            put_metadata(out, &self.metadata);
+            error.iter().for_each(|error| put_error(out, error));
+        };
+        (head, payload)
+    }
+
+    /// The reply as a message that travels alone.
+    pub fn standalone(self) -> Bytes {
+        let (head, payload) = self.into_parts();
+        standalone(payload.as_ref(), head)
+    }
+}
+
+impl Reply<Encoded> {
+    pub fn read(mut input: Bytes) -> Result<Self> {
+        let [code, flags] = take(&mut input)?;
+        let (codec, metadata) = (codec(&mut input)?, metadata(&mut input)?);
+        let status = match code {
+            0 => Status::Value(Encoded { codec, bytes: input }),
+            1 => Status::UserError { payload: Encoded { codec, bytes: input }, in_doubt: flags & 1 != 0 },
+            2 => Status::Error(read_error(input)?),
+            3 => Status::Stream,
+            4 => Status::Accepted,
+            5 => Status::Mismatch,
+            _ => return Err(protocol_error(format_args!("unknown reply status {code}"))),
+        };
+        Ok(Self { metadata, status })
+    }
+}
+
+/// Checks and removes the version of a message that travelled alone.
+pub fn open_standalone(mut message: Bytes) -> Result<Bytes> {
+    match take(&mut message)? {
+        [VERSION] => Ok(message),
+        [other] => Err(protocol_error(format_args!(
+            "a message of version {other}, where this build reads {VERSION}"
+        ))),
+    }
+}
+
+pub fn put_error(out: &mut Vec<u8>, error: &Error) {
+    put_text(out, error.kind().as_str());
+    out.extend_from_slice(&[error.outcome() as u8, error.in_doubt().into()]);
+    out.extend_from_slice(error.message().as_bytes());
+}
+
+pub fn read_error(mut input: Bytes) -> Result<Error> {
+    let kind = ErrorKind::from_name(&name(&mut input)?);
+    let [outcome, flags] = take(&mut input)?;
+    let outcome = Outcome::ALL.get(usize::from(outcome)).copied().unwrap_or(Outcome::Unknown);
+    let doubt_below = flags & 1 != 0 && outcome == Outcome::Ran;
+    Ok(Error::new(kind, String::from_utf8_lossy(&input)).with_outcome(outcome).with_doubt(doubt_below))
+}
+
+pub fn codec(input: &mut Bytes) -> Result<Codec> {
+    let [byte] = take(input)?;
+    Codec::from_byte(byte).ok_or_else(|| protocol_error(format_args!("unknown codec {byte}")))
+}
+
+pub fn take<const N: usize>(input: &mut Bytes) -> Result<[u8; N]> {
+    let bytes = *input.first_chunk().ok_or_else(cut_short)?;
+    input.advance(N);
+    Ok(bytes)
+}
+
+pub fn split(input: &mut Bytes, len: usize) -> Result<Bytes> {
+    if len <= input.len() { Ok(input.split_to(len)) } else { Err(cut_short()) }
+}
+
+fn cut_short() -> Error {
+    protocol_error("a message ends too early")
+}
+
+fn standalone(payload: Option<&Payload>, head: impl FnOnce(&mut Vec<u8>)) -> Bytes {
+    let mut out = Vec::with_capacity(128 + payload.map_or(0, Payload::len));
+    out.push(VERSION);
+    head(&mut out);
+    payload.into_iter().for_each(|payload| payload.append_to(&mut out));
+    out.into()
+}
+
+fn bits<const N: usize>(flags: [bool; N]) -> u8 {
+    flags.into_iter().rev().fold(0, |bits, flag| bits << 1 | u8::from(flag))
+}
+
+/// Names and metadata are checked before they get here, so every length fits.
+fn put_text(out: &mut Vec<u8>, text: &str) {
+    out.put_u16_le(text.len() as u16);
+    out.extend_from_slice(text.as_bytes());
+}
+
+fn text(input: &mut Bytes, limit: usize) -> Result<String> {
+    let len = usize::from(u16::from_le_bytes(take(input)?));
+    if len > limit {
+        return Err(protocol_error(format_args!("a text of {len} bytes, where {limit} is the most")));
+    }
+    str::from_utf8(&split(input, len)?).map(str::to_owned).map_err(|_| protocol_error("a text is not UTF-8"))
+}
+
+fn name(input: &mut Bytes) -> Result<String> {
+    text(input, 255)
+}
+
+fn put_metadata(out: &mut Vec<u8>, metadata: &Metadata) {
+    out.push(metadata.entries().len() as u8);
+    for entry in metadata.entries() {
+        out.push(entry.travels.into());
+        put_text(out, &entry.key);
+        put_text(out, &entry.value);
+    }
+}
+
+fn metadata(input: &mut Bytes) -> Result<Metadata> {
+    let mut metadata = Metadata::new();
+    let [count] = take(input)?;
+    for _ in 0..count {
+        let [flags] = take(input)?;
+        metadata.put(Entry {
+            travels: flags & 1 != 0,
+            key: name(input)?,
+            value: text(input, Metadata::MAX_BYTES)?,
+        });
+    }
+    metadata.check().map_err(|error| protocol_error(error.message()))?;
+    Ok(metadata)
+}

@@ -1,0 +1,84 @@
+//! The JSON form of calls and answers, for `POST /inner` and for brokers.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::envelope::Status;
+use crate::codec::Payload;
+use crate::{Error, ErrorKind, Outcome, Result};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `service`, `version`, `method` and `args`")]
+pub struct Call<'a> {
+    #[serde(borrow)]
+    pub service: Cow<'a, str>,
+    #[serde(borrow)]
+    pub version: Cow<'a, str>,
+    #[serde(borrow)]
+    pub method: Cow<'a, str>,
+    #[serde(borrow)]
+    pub args: Option<&'a RawValue>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Failure<'a> {
+    #[serde(borrow)]
+    error: Cause<'a>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Cause<'a> {
+    kind: &'a str,
+    outcome: &'a str,
+    message: Cow<'a, str>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    in_doubt: bool,
+    #[serde(borrow, skip_serializing_if = "Option::is_none")]
+    detail: Option<&'a RawValue>,
+}
+
+impl<'a> Call<'a> {
+    pub fn parse(body: &'a [u8]) -> Result<Self> {
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        serde_json::from_slice(body).map_err(|error| {
+            Error::new(ErrorKind::BadRequest, format!("the request is not a call in JSON: {error}"))
+        })
+    }
+}
+
+/// The body that answers a call.
+pub fn answer(status: Status<Payload>) -> Vec<u8> {
+    match status {
+        Status::Value(payload) => result(&payload),
+        Status::UserError { payload, in_doubt } => {
+            let error = Error::application("the method returned an error; see `detail`").with_doubt(in_doubt);
+            failure(&error, serde_json::from_slice(&payload.into_bytes()).ok())
+        }
+        Status::Error(error) => failure(&error, None),
+        // JSON is never positional, and a stream is written line by line.
+        Status::Accepted | Status::Stream | Status::Mismatch => br#"{"result":null}"#.to_vec(),
+    }
+}
+
+pub fn result(payload: &Payload) -> Vec<u8> {
+    let mut body = Vec::with_capacity(payload.len() + 13);
+    body.extend_from_slice(br#"{"result":"#);
+    payload.append_to(&mut body);
+    body.push(b'}');
+    body
+}
+
+pub fn failure(error: &Error, detail: Option<&RawValue>) -> Vec<u8> {
+    let (kind, outcome, message) = (error.kind().as_str(), error.outcome().as_str(), error.message().into());
+    let error = Cause { kind, outcome, message, in_doubt: error.in_doubt(), detail };
+    serde_json::to_vec(&Failure { error }).unwrap_or_default()
+}
+
+/// Reads what [`failure`] wrote.
+pub fn read_failure(body: &[u8]) -> Option<Error> {
+    let Failure { error } = serde_json::from_slice(body).ok()?;
+    let outcome = Outcome::ALL.into_iter().find(|outcome| outcome.as_str() == error.outcome)?;
+    Some(Error::new(ErrorKind::from_name(error.kind), error.message).with_outcome(outcome))
+}

@@ -1,0 +1,1 @@
+//! See and call a running system, from a terminal or a browser.

@@ -1,0 +1,1 @@
+//! Tests of calls between clients and providers in one process.

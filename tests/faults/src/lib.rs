@@ -1,0 +1,1 @@
+//! Tests of balancing, health, overload, shutdown and security.
