@@ -16,6 +16,9 @@ mod codec;
 mod context;
 pub mod contract;
 mod error;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 #[doc(hidden)]
 pub mod generated;
 mod metadata;

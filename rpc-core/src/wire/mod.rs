@@ -7,6 +7,8 @@ pub mod json;
 pub mod lane;
 pub mod outbox;
 pub mod reader;
+#[cfg(test)]
+mod tests;
 
 use crate::codec::{Codec, CodecError, Limits, named_to_json};
 use crate::{Error, ErrorKind};
