@@ -1,0 +1,196 @@
+//! Every row, in its group.
+
+use anyhow::{Result, ensure};
+use harness::payload::SMALL;
+use harness::{Metric, Work};
+
+use crate::row::Against::{BestPeer, Entry, Nothing};
+use crate::row::Bound::{AtLeast, AtMost, Below, Open};
+use crate::row::{Method, Role, Row};
+
+const PEERS: &[&str] = &["tarpc", "tonic", "volo", "volo-mux", "jsonrpsee"];
+const KIB_64: usize = 64 << 10;
+const MIB: usize = 1 << 20;
+const ORDER: Work = Work::Order(20);
+const TEXT: Work = Work::Text(SMALL);
+
+/// The groups by name. The first runs by default.
+pub fn groups() -> [(&'static str, Vec<Row>); 4] {
+    let targets = [calls(), bodies(), features(), broker()].concat();
+    [("targets", targets), ("untuned", untuned()), ("soak", soak()), ("compile", compile())]
+}
+
+/// The rows that `filters` name: by group, by id, or by the start of an id followed by `*`.
+pub fn select(filters: &[String]) -> Result<Vec<Row>> {
+    let rows = groups().into_iter().flat_map(|(group, rows)| rows.into_iter().map(move |row| (group, row)));
+    let mut rows: Vec<_> = rows.collect();
+    let names = |filter: &str, (group, row): &(&str, Row)| {
+        filter == *group
+            || filter == row.id
+            || filter.strip_suffix('*').is_some_and(|start| row.id.starts_with(start))
+    };
+    for filter in filters {
+        ensure!(rows.iter().any(|row| names(filter, row)), "no row or group is named {filter:?}: see --list");
+    }
+    rows.retain(|row| filters.iter().any(|filter| names(filter, row)));
+    Ok(rows.into_iter().map(|(_, row)| row).collect())
+}
+
+fn calls() -> Vec<Row> {
+    let row = |id, title, callers, work| Row::new(id, title, callers, work).peers(PEERS);
+    let changed = Row::new(
+        "order-changed",
+        "128 callers, order, builds whose types differ",
+        128,
+        Work::ChangedOrder(20),
+    );
+    vec![
+        row("small-128", "128 callers, 64 B", 128, TEXT)
+            .reference("tarpc-no-spans")
+            .reference("tcp")
+            .faster(6.0)
+            .target(Metric::P99Micros, BestPeer, Below(1.0)),
+        row("order-128", "128 callers, order", 128, ORDER).reference("tarpc-no-spans").faster(2.5),
+        Row { pinned: false, ..row("small-unpinned", "128 callers, 64 B, unpinned", 128, TEXT).faster(4.0) },
+        Row {
+            pinned: false,
+            ..row("order-unpinned", "128 callers, order, unpinned", 128, ORDER).faster(2.0)
+        },
+        PEERS.iter().fold(changed, |row, peer| row.with(peer, Role::Peer, ORDER)).faster(1.3),
+        row("small-16", "16 callers, 64 B", 16, TEXT).reference("tcp").faster(1.4),
+        row("small-1", "1 caller, 64 B", 1, TEXT)
+            .reference("tcp")
+            .target(Metric::P50Micros, BestPeer, Below(1.0))
+            .target(Metric::P50Micros, Entry("tcp"), AtMost(1.1)),
+    ]
+}
+
+fn bodies() -> Vec<Row> {
+    // "Level" allows for the difference between two runs of the same program.
+    let level = |id, title, callers, work| {
+        Row::new(id, title, callers, work).peers(PEERS).reference("tcp").faster(0.95)
+    };
+    let copied = |id, title, callers, work| Row::new(id, title, callers, work).peers(&["tarpc"]).faster(1.5);
+    vec![
+        level("bytes-64k", "16 callers, 64 KiB as Bytes", 16, Work::Bytes(KIB_64)),
+        level("bytes-1m", "4 callers, 1 MiB as Bytes", 4, Work::Bytes(MIB)),
+        copied("string-64k", "16 callers, 64 KiB as String", 16, Work::Text(KIB_64)),
+        copied("string-1m", "4 callers, 1 MiB as String", 4, Work::Text(MIB)),
+        copied("vec-64k", "16 callers, 64 KiB as `Vec<u8>`", 16, Work::ByteVec(KIB_64)),
+        copied("vec-1m", "4 callers, 1 MiB as `Vec<u8>`", 4, Work::ByteVec(MIB)),
+    ]
+}
+
+fn features() -> Vec<Row> {
+    let json = Row::new("json", "JSON POST under wrk, 128 connections", 128, TEXT).reference("hyper");
+    let idle = Row::new("idle", "Memory of each of 1,000 idle connections", 1, TEXT)
+        .peers(&["tarpc", "tonic"])
+        .target(Metric::ProviderKib, Nothing, Below(32.0))
+        .target(Metric::ConsumerKib, Nothing, Below(32.0));
+    vec![
+        Row::new("stream", "A stream of 64 B items", 1, Work::Stream(10_000)).peers(&["tonic"]).faster(3.0),
+        Row { method: Method::Wrk, ..json.target(Metric::PerSecond, Entry("hyper"), AtLeast(0.8)) },
+        Row {
+            tls: true,
+            ..Row::new("tls", "TLS, 128 callers, 64 B", 128, TEXT).peers(&["tonic"]).faster(4.0)
+        },
+        Row::new("slow-node", "16 callers, one node in three 50 ms slower", 16, Work::SlowNode(50))
+            .with("rpc-core-healthy", Role::Reference, Work::SlowNode(0))
+            .target(Metric::P99Micros, Entry("rpc-core-healthy"), AtMost(3.0)),
+        Row::new("register", "From registering in Redis to the first call", 1, Work::Register).target(
+            Metric::FirstCallMillis,
+            Nothing,
+            AtMost(50.0),
+        ),
+        Row::new("pick", "A pick from 1,000 providers", 128, Work::Pick(1000))
+            .with("rpc-core-3", Role::Reference, Work::Pick(3))
+            .target(Metric::PerSecond, Entry("rpc-core-3"), AtLeast(0.9)),
+        Row::new("change", "A change among 1,000 providers in Redis", 1, Work::Change(1000))
+            .with("rpc-core-3", Role::Reference, Work::Change(3))
+            .target(Metric::BytesPerChange, Nothing, AtMost(1024.0)),
+        Row { method: Method::Idle, connections: 1000, ..idle },
+    ]
+}
+
+fn broker() -> Vec<Row> {
+    let row = |id, title, work| Row::new(id, title, 128, work).peers(&["lapin"]);
+    vec![
+        row("amqp-calls", "RabbitMQ calls, 128 callers", Work::BrokerCall)
+            .reference("lapin-tasks")
+            .faster(2.0),
+        compared(row("amqp-publish", "RabbitMQ events, 128 publishers", Work::Publish)),
+        compared(row("amqp-consume", "RabbitMQ events, one subscriber", Work::Consume(5000))),
+    ]
+}
+
+fn untuned() -> Vec<Row> {
+    let row = |id, title, callers, work| compared(Row::new(id, title, callers, work).peers(&["tarpc"]));
+    vec![
+        row("fields", "128 callers, 16 structs of 32 small fields", 128, Work::Fields(16)),
+        row("nested", "128 callers, an enum nested 40 deep", 128, Work::Nested(40)),
+        row("map", "16 callers, a map of 1,000 entries", 16, Work::Map(1000)),
+        row("list", "16 callers, a list of 100,000 integers", 16, Work::List(100_000)),
+        row("blobs", "16 callers, eight 8 KiB `Vec<u8>` in a struct", 16, Work::Blobs(8 << 10)),
+        row("unicode", "128 callers, 4 KiB of non-ASCII text", 128, Work::Unicode(4 << 10)),
+        row("opaque", "128 callers, 20 internally tagged enums (tarpc in JSON)", 128, Work::Opaque(20)),
+        row("sleep", "1,024 callers, a handler that sleeps 1 ms", 1024, Work::Sleep(1000)),
+        row("burn", "128 callers, a handler that computes for 50 µs", 128, Work::Burn(50)),
+        row("beside", "16 callers of 64 B beside 2 of 1 MiB", 16, Work::Beside(MIB))
+            .target(Metric::P99Micros, BestPeer, Open)
+            .target(Metric::LargePerSecond, BestPeer, Open),
+        Row { connections: 1000, ..row("connections", "1,000 connections, a caller each, 64 B", 1000, TEXT) },
+        row("tenfold-callers", "1,280 callers, 64 B", 1280, TEXT),
+        row("tenfold-text", "128 callers, 640 B", 128, Work::Text(10 * SMALL)),
+        row("tenfold-order", "128 callers, an order of 200 lines", 128, Work::Order(200)),
+        row("tenfold-64k", "16 callers, 640 KiB as Bytes", 16, Work::Bytes(10 * KIB_64)),
+        row("tenfold-1m", "4 callers, 10 MiB as Bytes", 4, Work::Bytes(10 * MIB)),
+    ]
+}
+
+fn soak() -> Vec<Row> {
+    let row = Row::new("soak", "Memory under a long load of 128 callers, order", 128, ORDER)
+        .target(Metric::ProviderGrowth, Nothing, AtMost(1.1))
+        .target(Metric::ConsumerGrowth, Nothing, AtMost(1.1));
+    vec![Row { method: Method::Soak, ..row }]
+}
+
+fn compile() -> Vec<Row> {
+    let row = |id, title, methods| Row {
+        method: Method::Compile(methods),
+        ..Row::new(id, title, 0, TEXT)
+            .peers(&["tarpc", "tonic"])
+            .target(Metric::ColdBuildSeconds, BestPeer, Open)
+            .target(Metric::CrateBuildSeconds, BestPeer, Open)
+    };
+    vec![
+        row("compile-1", "Building a shared crate with one method", 1),
+        row("compile-100", "Building a shared crate with 100 methods", 100),
+    ]
+}
+
+fn compared(row: Row) -> Row {
+    row.target(Metric::PerSecond, BestPeer, Open)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ids(filters: &[&str]) -> Result<Vec<&'static str>> {
+        let filters: Vec<String> = filters.iter().map(ToString::to_string).collect();
+        Ok(select(&filters)?.iter().map(|row| row.id).collect())
+    }
+
+    #[test]
+    fn a_filter_is_a_group_an_id_or_a_pattern() {
+        assert_eq!(
+            ids(&["compile", "vec-*", "small-1"]).unwrap(),
+            ["small-1", "vec-64k", "vec-1m", "compile-1", "compile-100"]
+        );
+    }
+
+    #[test]
+    fn a_filter_that_names_nothing_is_refused() {
+        assert!(ids(&["small-1", "smal"]).unwrap_err().to_string().contains("\"smal\""));
+    }
+}

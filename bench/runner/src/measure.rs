@@ -1,0 +1,104 @@
+//! Gives the contestants of a row their turns.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use harness::{Figures, Job, Metric, Round};
+
+use crate::compile::SharedCrate;
+use crate::process::Pair;
+use crate::results::{Measured, medians};
+use crate::row::{Entry, Method, Row};
+use crate::servers::Servers;
+use crate::wrk::Wrk;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub rounds: u32,
+    pub round: Round,
+    pub soak: Duration,
+}
+
+/// Measures `entries`, which are some or all of the row's.
+pub async fn measure(row: &Row, entries: &[&Entry], plan: Plan) -> Result<Measured> {
+    let plan = match row.method {
+        Method::Soak => Plan { rounds: 1, round: Round { length: plan.soak, ..plan.round }, ..plan },
+        Method::Wrk => Plan { round: Wrk::whole_seconds(plan.round), ..plan },
+        _ => plan,
+    };
+    let servers = Servers::start(row).await;
+    let mut contestants = Vec::new();
+    for entry in entries {
+        let contestant = Contestant::start(row, entry, servers.job(row, entry)).await;
+        contestants.push((entry.name, contestant.context(entry.name)?, Vec::new()));
+    }
+    for _ in 0..plan.rounds {
+        for (name, contestant, rounds) in &mut contestants {
+            rounds.push(contestant.round(plan.round).await.context(*name)?);
+        }
+    }
+    let figures: BTreeMap<_, _> =
+        contestants.iter().map(|(name, _, rounds)| (name.to_string(), medians(rounds))).collect();
+    Measured::here(plan.rounds, plan.round.length, figures)
+}
+
+/// A contestant that waits for its turn, with its processes and connections kept between rounds.
+enum Contestant<'a> {
+    Rounds(Pair),
+    Wrk(Wrk<'a>),
+    Idle(&'a Row, &'a Entry, Job),
+    Soak(Pair),
+    Compile(SharedCrate),
+}
+
+impl<'a> Contestant<'a> {
+    async fn start(row: &'a Row, entry: &'a Entry, job: Job) -> Result<Self> {
+        Ok(match row.method {
+            Method::Rounds => Self::Rounds(Pair::start(row, entry, job).await?),
+            Method::Wrk => Self::Wrk(Wrk::start(row, entry, &job).await?),
+            Method::Idle => Self::Idle(row, entry, job),
+            Method::Soak => Self::Soak(Pair::start(row, entry, job).await?),
+            Method::Compile(methods) => Self::Compile(SharedCrate::build(entry.name, methods).await?),
+        })
+    }
+
+    async fn round(&mut self, round: Round) -> Result<Figures> {
+        match self {
+            Self::Rounds(pair) => pair.round(round).await,
+            Self::Wrk(wrk) => wrk.round(round).await,
+            Self::Idle(row, entry, job) => idle(row, entry, job).await,
+            Self::Soak(pair) => soak(pair, round.length).await,
+            Self::Compile(shared) => shared.rebuild().await,
+        }
+    }
+}
+
+/// Each connection has carried one call. The processes are new, because an allocator keeps what was freed.
+async fn idle(row: &Row, entry: &Entry, job: &Job) -> Result<Figures> {
+    let resident =
+        async |connections| Pair::start(row, entry, Job { connections, ..job.clone() }).await?.resident_kib();
+    let (one, many) = (resident(1).await?, resident(1 + row.connections).await?);
+    let each = |side: usize| (many[side] - one[side]) / row.connections as f64;
+    Ok(Figures::from([(Metric::ProviderKib, each(0)), (Metric::ConsumerKib, each(1))]))
+}
+
+/// Compares the memory after the whole load with that after its first tenth.
+async fn soak(pair: &mut Pair, length: Duration) -> Result<Figures> {
+    let (mut rounds, mut resident) = (Vec::new(), Vec::new());
+    for _ in 0..10 {
+        rounds.push(pair.round(Round { warm_up: Duration::ZERO, length: length / 10 }).await?);
+        let [provider, consumer] = pair.resident_kib()?;
+        eprintln!("  resident: provider {provider} KiB, consumer {consumer} KiB");
+        resident.push([provider, consumer]);
+    }
+    let (first, last) = (resident[0], resident[resident.len() - 1]);
+    let mut figures = medians(&rounds);
+    figures.extend([
+        (Metric::ProviderKib, last[0]),
+        (Metric::ConsumerKib, last[1]),
+        (Metric::ProviderGrowth, last[0] / first[0]),
+        (Metric::ConsumerGrowth, last[1] / first[1]),
+    ]);
+    Ok(figures)
+}

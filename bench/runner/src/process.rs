@@ -1,0 +1,115 @@
+//! The processes of one contestant.
+
+use std::ffi::OsStr;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use harness::{Figures, Job, Round, Side, Work};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout, Command};
+
+use crate::row::{Entry, Row};
+
+/// How much longer than it should a contestant may take to answer.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A command that runs on its side's own core if the row is pinned, and is killed when dropped.
+pub fn command(program: impl AsRef<OsStr>, side: Side, row: &Row) -> Result<Command> {
+    let mut command = Command::new(if row.pinned { "taskset".as_ref() } else { program.as_ref() });
+    if row.pinned {
+        let cores = cores(&field("/proc/self/status", "Cpus_allowed_list")?)?;
+        ensure!(cores.len() >= 2, "pinned rows need two cores");
+        command.args(["--cpu-list", &cores[side as usize].to_string()]).arg(program);
+    }
+    command.kill_on_drop(true);
+    Ok(command)
+}
+
+/// Expands a list such as `0-3,8`.
+fn cores(list: &str) -> Result<Vec<u32>> {
+    let mut cores = Vec::new();
+    for range in list.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cores.extend(first.parse::<u32>()?..=last.parse()?);
+    }
+    Ok(cores)
+}
+
+/// The value of a `name: value` line in a file under `/proc`.
+pub fn field(path: &str, name: &str) -> Result<String> {
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
+    let line = text.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim() == name);
+    Ok(line.with_context(|| format!("{path} has no {name}"))?.1.trim().to_owned())
+}
+
+/// Runs a command to its end, and returns what it printed.
+pub async fn output(command: &mut Command) -> Result<String> {
+    let name = command.as_std().get_program().display().to_string();
+    let output = command.output().await.with_context(|| format!("cannot start {name}"))?;
+    ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// A running provider or consumer.
+pub struct Program {
+    child: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+    side: Side,
+}
+
+impl Program {
+    /// Starts it, and returns its first line as well: a provider's address.
+    pub async fn start(side: Side, row: &Row, entry: &Entry, job: &Job) -> Result<(Self, String)> {
+        let mut child = command(std::env::current_exe()?.with_file_name(entry.program()), side, row)?
+            .arg(if matches!(side, Side::Provider) { "serve" } else { "drive" })
+            .arg(serde_json::to_string(job)?)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let lines = BufReader::new(child.stdout.take().context("no standard output")?).lines();
+        let mut program = Self { child, lines, side };
+        let line = program.line(Duration::ZERO).await?;
+        Ok((program, line))
+    }
+
+    async fn line(&mut self, expected: Duration) -> Result<String> {
+        let side = self.side;
+        let line = tokio::time::timeout(expected + PATIENCE, self.lines.next_line()).await;
+        line.with_context(|| format!("the {side:?} hangs"))??
+            .with_context(|| format!("the {side:?} has ended"))
+    }
+
+    fn resident_kib(&self) -> Result<f64> {
+        let status = format!("/proc/{}/status", self.child.id().context("it has ended")?);
+        Ok(field(&status, "VmRSS")?.trim_end_matches(" kB").parse()?)
+    }
+}
+
+/// A consumer that is ready for rounds, and its provider if the work has one.
+pub struct Pair {
+    consumer: Program,
+    provider: Option<Program>,
+}
+
+impl Pair {
+    pub async fn start(row: &Row, entry: &Entry, mut job: Job) -> Result<Self> {
+        let mut provider = None;
+        if !matches!(job.work, Work::Register | Work::Change(_) | Work::Publish | Work::Consume(_)) {
+            let (program, address) = Program::start(Side::Provider, row, entry, &job).await?;
+            (provider, job.address) = (Some(program), address);
+        }
+        Ok(Self { consumer: Program::start(Side::Consumer, row, entry, &job).await?.0, provider })
+    }
+
+    pub async fn round(&mut self, round: Round) -> Result<Figures> {
+        let input = self.consumer.child.stdin.as_mut().context("no standard input")?;
+        input.write_all(format!("{}\n", serde_json::to_string(&round)?).as_bytes()).await?;
+        Ok(serde_json::from_str(&self.consumer.line(round.warm_up + round.length).await?)?)
+    }
+
+    /// The resident memory of the provider and of the consumer.
+    pub fn resident_kib(&self) -> Result<[f64; 2]> {
+        Ok([self.provider.as_ref().context("no provider")?.resident_kib()?, self.consumer.resident_kib()?])
+    }
+}

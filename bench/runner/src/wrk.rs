@@ -1,0 +1,55 @@
+//! wrk as the consumer.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use harness::payload::{SMALL, text};
+use harness::{Figures, Job, Round, Side};
+
+use crate::process::{Program, command, output};
+use crate::row::{Entry, Row};
+
+pub struct Wrk<'a> {
+    row: &'a Row,
+    address: String,
+    _provider: Program,
+}
+
+impl<'a> Wrk<'a> {
+    /// The nearest round that wrk can run.
+    pub fn whole_seconds(round: Round) -> Round {
+        Round { length: Duration::from_secs_f64(round.length.as_secs_f64().ceil()), ..round }
+    }
+
+    /// Starts the provider, and warms it up while checking every body.
+    ///
+    /// Timed rounds check only the status: reading bodies in Lua would make wrk the limit for both contestants.
+    pub async fn start(row: &'a Row, entry: &Entry, job: &Job) -> Result<Self> {
+        let (provider, address) = Program::start(Side::Provider, row, entry, job).await?;
+        let wrk = Self { row, address, _provider: provider };
+        wrk.run(1, Some(text(SMALL))).await?;
+        Ok(wrk)
+    }
+
+    pub async fn round(&self, round: Round) -> Result<Figures> {
+        self.run(round.length.as_secs(), None).await
+    }
+
+    async fn run(&self, seconds: u64, expected: Option<String>) -> Result<Figures> {
+        let body = format!(
+            r#"{{"service":"Echo","version":"1.0","method":"text","args":{{"value":"{}"}}}}"#,
+            text(SMALL)
+        );
+        let mut wrk = command("wrk", Side::Consumer, self.row)?;
+        wrk.args(["--threads", "1", "--connections", &self.row.callers.to_string()])
+            .args(["--duration", &seconds.to_string()])
+            .args(["--script", concat!(env!("CARGO_MANIFEST_DIR"), "/post.lua")])
+            .args([&format!("http://{}/inner", self.address), "--", &body])
+            .args(expected);
+        let report = output(&mut wrk).await?;
+        let (failed, figures): (u64, _) =
+            serde_json::from_str(report.lines().last().context("wrk printed nothing")?)?;
+        ensure!(failed == 0, "{failed} requests failed or got a wrong reply:\n{report}");
+        Ok(figures)
+    }
+}
