@@ -1,0 +1,51 @@
+//! Calls to one provider, with default settings.
+
+use anyhow::Result;
+use harness::{Job, LOOPBACK, Work, announce, echo, payload, repeat};
+use rpc_core::tls::{ClientTls, ServerTls};
+use rpc_core::{Client, Provider};
+
+use crate::changed::{self, Echo as _};
+use crate::service::{Echo, EchoClient, EchoServer, Handler};
+
+pub async fn serve(job: &Job) -> Result<()> {
+    let builder = Provider::builder().service(EchoServer::new(Handler));
+    let builder = match (job.work, &job.tls) {
+        (_, Some(tls)) => builder.bind(LOOPBACK).tls(ServerTls::new(&tls.cert, &tls.key)),
+        (_, None) => builder.bind(LOOPBACK),
+    };
+    let provider = builder.start().await?;
+    announce(provider.local_addr()).await
+}
+
+/// A client has one connection to a provider, so each connection takes a client.
+async fn clients(job: &Job) -> Result<Vec<Client>> {
+    let registry = rpc_registry::connect(&format!("static://{}", job.address)).await?;
+    let client = |_| match &job.tls {
+        Some(tls) => Client::builder().registry(registry.clone()).tls(ClientTls::new(&tls.root)).build(),
+        None => Client::builder().registry(registry.clone()).build(),
+    };
+    Ok((0..job.connections).map(client).collect::<Result<_, _>>()?)
+}
+
+pub async fn drive(job: &Job) -> Result<()> {
+    let clients = clients(job).await?;
+    let proxies: Vec<EchoClient> = clients.iter().map(Client::proxy).collect();
+    macro_rules! call {
+        ($method:ident, $value:expr) => {
+            echo!(proxies, $value, |proxy, value| proxy.$method(value).await?)
+        };
+    }
+    let load = match job.work {
+        Work::ChangedOrder(lines) => {
+            let proxies: Vec<changed::EchoClient> = clients.iter().map(Client::proxy).collect();
+            echo!(proxies, changed::order(lines), |proxy, order| proxy.order(order).await?)
+        }
+        Work::Stream(count) => {
+            repeat!(proxies, count, |proxy| payload::check_items(proxy.items(count).await?, count).await?)
+                .of_items(count)
+        }
+        _ => harness::serde_load!(job, call),
+    };
+    load.drive(job).await
+}
