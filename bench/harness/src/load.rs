@@ -154,7 +154,10 @@ async fn gather(callers: Vec<Caller>) -> Result<(f64, Histogram<u64>)> {
 
 /// Nanoseconds up to a minute, to within 1%.
 fn histogram() -> Histogram<u64> {
-    Histogram::new_with_max(60_000_000_000, 2).expect("the bounds are valid")
+    let mut histogram = Histogram::new_with_max(60_000_000_000, 2).expect("the bounds are valid");
+    // Touches every page now, so that a rare latency does not look like a leak later.
+    std::hint::black_box(&mut histogram).clear();
+    histogram
 }
 
 /// One caller's stopwatch. A call costs it one reading of the clock, and touches nothing shared.

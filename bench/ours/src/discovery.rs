@@ -44,10 +44,12 @@ pub async fn register(job: &Job) -> Result<()> {
 pub async fn change(job: &Job, providers: usize) -> Result<()> {
     const VISITORS: usize = 20;
     let registry = rpc_registry::connect(job.server()?).await?;
+    // Both contestants of the row share one Redis.
+    let service = format!("Of{providers}");
     // Records alone: there is no client, so nothing connects to these addresses.
     let register = async |number: usize| {
-        let mut record = Record::new("Lookup", "1.0", format!("127.0.0.1:{}", 40_000 + number));
-        record.instance = Some(format!("{number:032x}"));
+        let mut record = Record::new(&service, "1.0", format!("127.0.0.1:{}", 40_000 + number));
+        record.instance = Some(format!("{providers:016x}{number:016x}"));
         registry.register(vec![record]).await
     };
     let mut residents = Vec::new();
@@ -57,7 +59,7 @@ pub async fn change(job: &Job, providers: usize) -> Result<()> {
 
     let (url, received) = count_replies(job.server()?).await?;
     let watcher = rpc_registry::connect(&url).await?;
-    let mut members = watcher.watch("Lookup", "1.0");
+    let mut members = watcher.watch(&service, "1.0");
     let mut sees = async |count: usize| {
         let counted =
             |members: &Option<Membership>| members.as_ref().is_some_and(|all| all.records.len() == count);

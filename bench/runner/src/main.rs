@@ -13,9 +13,10 @@ mod wrk;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
 use harness::{Round, Work};
 
@@ -69,17 +70,20 @@ fn bench_folder() -> &'static Path {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+async fn main() -> ExitCode {
     let options = Options::parse();
     if options.list {
         list();
-        return Ok(());
+        return ExitCode::SUCCESS;
     }
     // Dropping the run stops its processes and servers.
-    tokio::select! {
+    let result = tokio::select! {
         result = run(options) => result,
-        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
-    }
+        _ = tokio::signal::ctrl_c() => Err(anyhow!("interrupted")),
+    };
+    result
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 async fn run(options: Options) -> Result<()> {

@@ -76,8 +76,9 @@ impl<'a> Contestant<'a> {
 
 /// Each connection has carried one call. The processes are new, because an allocator keeps what was freed.
 async fn idle(row: &Row, entry: &Entry, job: &Job) -> Result<Figures> {
-    let resident =
-        async |connections| Pair::start(row, entry, Job { connections, ..job.clone() }).await?.resident_kib();
+    let resident = async |connections| {
+        Pair::start(row, entry, Job { connections, ..job.clone() }).await?.gauge()?.resident_kib()
+    };
     let (one, many) = (resident(1).await?, resident(1 + row.connections).await?);
     let each = |side: usize| (many[side] - one[side]) / row.connections as f64;
     Ok(Figures::from([(Metric::ProviderKib, each(0)), (Metric::ConsumerKib, each(1))]))
@@ -85,15 +86,20 @@ async fn idle(row: &Row, entry: &Entry, job: &Job) -> Result<Figures> {
 
 /// Compares the memory after the whole load with that after its first tenth.
 async fn soak(pair: &mut Pair, length: Duration) -> Result<Figures> {
-    let (mut rounds, mut resident) = (Vec::new(), Vec::new());
-    for _ in 0..10 {
-        rounds.push(pair.round(Round { warm_up: Duration::ZERO, length: length / 10 }).await?);
-        let [provider, consumer] = pair.resident_kib()?;
-        eprintln!("  resident: provider {provider} KiB, consumer {consumer} KiB");
-        resident.push([provider, consumer]);
-    }
-    let (first, last) = (resident[0], resident[resident.len() - 1]);
-    let mut figures = medians(&rounds);
+    let (gauge, tenth) = (pair.gauge()?, length / 10);
+    let watch = async {
+        let mut resident = Vec::new();
+        for _ in 0..10 {
+            tokio::time::sleep(tenth).await;
+            let [provider, consumer] = gauge.resident_kib()?;
+            eprintln!("  resident: provider {provider} KiB, consumer {consumer} KiB");
+            resident.push([provider, consumer]);
+        }
+        Ok((resident[0], resident[9]))
+    };
+    // The extra time keeps the load on during the last reading.
+    let load = pair.round(Round { warm_up: Duration::from_secs(1), length });
+    let (mut figures, (first, last)) = tokio::try_join!(load, watch)?;
     figures.extend([
         (Metric::ProviderKib, last[0]),
         (Metric::ConsumerKib, last[1]),

@@ -79,11 +79,6 @@ impl Program {
         line.with_context(|| format!("the {side:?} hangs"))??
             .with_context(|| format!("the {side:?} has ended"))
     }
-
-    fn resident_kib(&self) -> Result<f64> {
-        let status = format!("/proc/{}/status", self.child.id().context("it has ended")?);
-        Ok(field(&status, "VmRSS")?.trim_end_matches(" kB").parse()?)
-    }
 }
 
 /// A consumer that is ready for rounds, and its provider if the work has one.
@@ -108,8 +103,20 @@ impl Pair {
         Ok(serde_json::from_str(&self.consumer.line(round.warm_up + round.length).await?)?)
     }
 
-    /// The resident memory of the provider and of the consumer.
+    pub fn gauge(&self) -> Result<Gauge> {
+        let id = |program: &Program| program.child.id().context("a process has ended");
+        Ok(Gauge([id(self.provider.as_ref().context("no provider")?)?, id(&self.consumer)?]))
+    }
+}
+
+/// Reads the memory of a provider and its consumer, also while they are busy.
+pub struct Gauge([u32; 2]);
+
+impl Gauge {
     pub fn resident_kib(&self) -> Result<[f64; 2]> {
-        Ok([self.provider.as_ref().context("no provider")?.resident_kib()?, self.consumer.resident_kib()?])
+        let read = |id: u32| -> Result<f64> {
+            Ok(field(&format!("/proc/{id}/status"), "VmRSS")?.trim_end_matches(" kB").parse()?)
+        };
+        Ok([read(self.0[0])?, read(self.0[1])?])
     }
 }
