@@ -7,6 +7,7 @@ use std::time::Duration;
 use rpc_core::Result;
 use tokio_util::sync::DropGuard;
 
+use crate::calls::Client;
 use crate::errors::config;
 use crate::link::{Address, Link};
 use crate::topology::{Queue, Topology};
@@ -24,6 +25,7 @@ use crate::work::check_delays;
 #[derive(Clone)]
 pub struct Broker {
     pub(crate) link: Arc<Link>,
+    pub(crate) client: Arc<Client>,
     _open: Arc<DropGuard>,
 }
 
@@ -38,6 +40,7 @@ pub(crate) struct Settings {
     pub timeout: Duration,
     pub drain_timeout: Duration,
     pub max_message_size: usize,
+    pub prefetch: u16,
     pub retry_delays: Vec<Duration>,
 }
 
@@ -58,6 +61,7 @@ impl Broker {
             timeout: Duration::from_secs(10),
             drain_timeout: Duration::from_secs(25),
             max_message_size: 16 << 20,
+            prefetch: 256,
             retry_delays: [1, 5, 30, 120].map(Duration::from_secs).into(),
         };
         BrokerBuilder { url: url.as_ref().into(), settings }
@@ -97,9 +101,16 @@ impl BrokerBuilder {
         self
     }
 
-    /// The largest event, in both directions. The default is 16 MiB.
+    /// The largest event, in both directions. The default is 16 MiB. Clients and providers limit their own calls.
     pub fn max_message_size(mut self, bytes: usize) -> Self {
         self.settings.max_message_size = bytes;
+        self
+    }
+
+    /// How many messages a provider takes from each of a service's queues at once. The default is 256, and it never
+    /// exceeds the service's admission limit. Use a small number for long calls of uneven length.
+    pub fn prefetch(mut self, messages: u16) -> Self {
+        self.settings.prefetch = messages;
         self
     }
 
@@ -116,12 +127,12 @@ impl BrokerBuilder {
         if !(Duration::from_millis(1)..=Duration::from_secs(86_400)).contains(&settings.timeout) {
             return Err(config("the broker's `timeout` must be from 1 ms to 1 day"));
         }
-        if settings.max_message_size == 0 {
-            return Err(config("the broker's `max_message_size` must not be zero"));
+        if settings.max_message_size == 0 || settings.prefetch == 0 {
+            return Err(config("the broker's `max_message_size` and `prefetch` must not be zero"));
         }
         check_delays(&settings.retry_delays)?;
         let link = Link::connect(Address::parse(&url)?, settings).await?;
-        Ok(Broker { _open: Arc::new(link.closing.clone().drop_guard()), link })
+        Ok(Broker { _open: Arc::new(link.closing.clone().drop_guard()), client: Arc::default(), link })
     }
 }
 

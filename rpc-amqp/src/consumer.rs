@@ -16,6 +16,7 @@ use crate::errors;
 use crate::link::{FAREWELL, Link};
 use crate::supervisor::{Supervised, supervise};
 use crate::topology::Topology;
+use crate::work::WorkQueue;
 
 /// A delivery that the broker holds until it is acknowledged or its channel closes.
 pub(crate) struct Received {
@@ -35,12 +36,14 @@ impl Received {
     }
 }
 
-/// What to consume.
+/// What to consume, and what to do with each delivery.
+#[derive(Clone)]
 pub(crate) struct Source {
-    pub queue: ShortString,
+    queue: ShortString,
     /// Declared each time that consuming starts.
     pub topology: Topology,
-    pub prefetch: u16,
+    prefetch: u16,
+    handle: Arc<dyn Fn(Received) -> BoxFuture<'static, ()> + Send + Sync>,
 }
 
 /// Dropping it drops the handlers that still run.
@@ -51,26 +54,25 @@ pub(crate) struct Consumer {
 
 impl Consumer {
     /// Returns once the broker has accepted the consumer.
-    pub async fn start(
-        link: &Arc<Link>,
-        source: Source,
-        handle: impl Fn(Received) -> BoxFuture<'static, ()> + Send + 'static,
-    ) -> Result<Self> {
+    pub async fn start(link: &Arc<Link>, source: Source) -> Result<Self> {
         let first = link.patiently(|| source.open(link)).await?;
-        let mut part = Part {
-            link: link.clone(),
-            source,
-            handle: Box::new(handle),
-            running: JoinSet::new(),
-            last: None,
-        };
+        Ok(Self::spawn(link, source, Some(first)))
+    }
+
+    /// Starts consuming as soon as that is possible.
+    pub fn resume(link: &Arc<Link>, source: Source) -> Self {
+        Self::spawn(link, source, None)
+    }
+
+    fn spawn(link: &Arc<Link>, source: Source, first: Option<Session>) -> Self {
+        let mut part = Part { link: link.clone(), source, running: JoinSet::new(), last: None };
         let stop = CancellationToken::new();
         let stopping = stop.clone();
         let task = link.tasks.spawn(link.closing.clone().run_until_cancelled_owned(async move {
             supervise(&mut part, first, &stopping).await;
             part.finish().await;
         }));
-        Ok(Self { stop: stop.drop_guard(), task: AbortOnDropHandle::new(task) })
+        Self { stop: stop.drop_guard(), task: AbortOnDropHandle::new(task) }
     }
 
     /// Takes no more deliveries, and finishes all that the broker has sent. Drop the future to give up.
@@ -87,6 +89,19 @@ struct Session {
 }
 
 impl Source {
+    pub fn new(
+        queue: &WorkQueue,
+        prefetch: u16,
+        handle: impl Fn(Received) -> BoxFuture<'static, ()> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            queue: queue.name.clone(),
+            topology: queue.topology.clone(),
+            prefetch,
+            handle: Arc::new(handle),
+        }
+    }
+
     async fn open(&self, link: &Link) -> Result<Session> {
         let channel = link.channel().await?;
         self.topology.declare(&channel).await?;
@@ -102,7 +117,6 @@ impl Source {
 struct Part {
     link: Arc<Link>,
     source: Source,
-    handle: Box<dyn Fn(Received) -> BoxFuture<'static, ()> + Send>,
     /// Handlers outlive the session that brought their delivery.
     running: JoinSet<()>,
     last: Option<Channel>,
@@ -116,7 +130,7 @@ impl Part {
             self.running.join_next().await;
         }
         if received.is_held() {
-            self.running.spawn((self.handle)(received));
+            self.running.spawn((self.source.handle)(received));
         }
     }
 

@@ -47,6 +47,8 @@ pub struct DeadLetter {
     pub queue: String,
     /// The key that it was published with.
     pub routing_key: String,
+    /// The method, if it is a one-way call from a Rust client.
+    pub method: Option<String>,
     /// Why the last attempt failed.
     pub cause: String,
     /// How many attempts failed.
@@ -184,6 +186,7 @@ impl DeadLetters {
             id: message::id(delivery).map(Into::into),
             queue: self.origin_of(delivery).into(),
             routing_key: message::routing_key(delivery).into(),
+            method: text_of(delivery, header::METHOD).map(Into::into),
             cause,
             attempts: message::count_of(delivery, header::FAILURES),
             failed_at,

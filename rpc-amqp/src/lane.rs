@@ -178,11 +178,7 @@ fn launch(channel: Channel, job: Job, sequence: u64) -> Flight {
     let Job { mut message, result, budget, .. } = job;
     message.set_number(header::SEQUENCE, sequence);
     let size = message.body.len();
-    let mut confirmation = async move {
-        let Message { exchange, key, properties, headers, body } = message;
-        channel.basic_publish(exchange, key, MANDATORY, &body, properties.with_headers(headers)).await?.await
-    }
-    .boxed();
+    let mut confirmation = async move { message.publish(&channel, MANDATORY).await?.await }.boxed();
     // The first poll queues the frames, so it fixes the order.
     if let Some(early) = confirmation.as_mut().now_or_never() {
         confirmation = future::ready(early).boxed();

@@ -22,12 +22,16 @@
 //! # Ok(()) }
 //! ```
 //!
+//! For calls, give a [`Broker`] to the `transport` method of a [`rpc_core::ClientBuilder`] or a
+//! [`rpc_core::ProviderBuilder`].
+//!
 //! | Feature | Adds |
 //! |---|---|
 //! | `tls` | `amqps://` |
 //! | `redis` | De-duplication of events in Redis |
 
 mod broker;
+mod calls;
 mod consumer;
 mod dead_letters;
 mod dedup;

@@ -1,10 +1,16 @@
 //! A message on its way out, and the headers that this crate writes and reads.
 
+use std::time::Duration;
+
 use bytes::Bytes;
-use lapin::BasicProperties;
 use lapin::message::Delivery;
+use lapin::options::BasicPublishOptions;
 use lapin::types::{AMQPValue, FieldTable, ShortString, generation};
-use rpc_core::{Error, ErrorKind, Result};
+use lapin::{BasicProperties, Channel, PublisherConfirm};
+use rpc_core::{Error, ErrorKind, Metadata, Result};
+use tokio::time::Instant;
+
+use crate::names;
 
 pub(crate) const JSON: &str = "application/json";
 /// The `delivery_mode` of a message that survives a restart.
@@ -12,6 +18,10 @@ pub(crate) const PERSISTENT: u8 = 2;
 /// All of a message's headers share one frame of 128 KiB, and a larger one would end the connection.
 const MAX_TABLE: usize = 64 << 10;
 const FORMAT_VERSION: u32 = 1;
+/// The broker closes the channel over a longer one.
+const LONGEST_EXPIRY: Duration = Duration::from_millis(u32::MAX as u64);
+/// W3C trace context keeps its own header names.
+const TRACE: [&str; 2] = ["traceparent", "tracestate"];
 
 pub(crate) mod header {
     /// What all of these start with.
@@ -26,6 +36,10 @@ pub(crate) mod header {
     pub const CAUSE: &str = "rpc-cause";
     /// Seconds since 1970, by the consumer's clock.
     pub const FAILED_AT: &str = "rpc-failed-at";
+    /// The method of a one-way call, for whoever reads its dead letter.
+    pub const METHOD: &str = "rpc-method";
+    /// Goes before the key of a metadata pair.
+    pub const METADATA: &str = "rpc-meta-";
     /// Where it failed.
     pub const QUEUE: &str = "rpc-queue";
     /// The key that it was first published with.
@@ -40,15 +54,38 @@ pub(crate) struct Message {
     pub properties: BasicProperties,
     pub headers: FieldTable,
     pub body: Bytes,
+    /// When the broker is to drop it from its queue.
+    pub expires: Option<Instant>,
 }
 
 impl Message {
     /// A message for the default exchange, unless `exchange` is then set.
     pub fn new(key: ShortString, properties: BasicProperties, body: impl Into<Bytes>) -> Self {
-        let mut message =
-            Self { exchange: "".into(), key, properties, headers: FieldTable::default(), body: body.into() };
+        let mut message = Self::bare(key, properties, body.into());
         message.set_number(header::FORMAT, FORMAT_VERSION.into());
         message
+    }
+
+    /// A message with no headers, for a body that carries its own version.
+    pub fn bare(key: ShortString, properties: BasicProperties, body: Bytes) -> Self {
+        Self { exchange: "".into(), key, properties, headers: FieldTable::default(), body, expires: None }
+    }
+
+    /// Ends when the message has been written. Its first poll fixes its place on the channel.
+    pub async fn publish(
+        self,
+        channel: &Channel,
+        options: BasicPublishOptions,
+    ) -> lapin::Result<PublisherConfirm> {
+        let Self { exchange, key, mut properties, headers, body, expires } = self;
+        if !headers.inner().is_empty() {
+            properties = properties.with_headers(headers);
+        }
+        if let Some(at) = expires {
+            let left = at.saturating_duration_since(Instant::now()).min(LONGEST_EXPIRY);
+            properties = properties.with_expiration(left.as_millis().to_string().into());
+        }
+        channel.basic_publish(exchange, key, options, &body, properties).await
     }
 
     /// A persistent copy of `delivery` for `queue`.
@@ -86,6 +123,14 @@ impl Message {
         message
     }
 
+    pub fn set_metadata(&mut self, metadata: &Metadata) -> Result<()> {
+        for (key, value) in metadata.iter() {
+            let name = if TRACE.contains(&key) { key.into() } else { format!("{}{key}", header::METADATA) };
+            self.headers.insert(names::short("metadata key", &name)?, text(value));
+        }
+        Ok(())
+    }
+
     pub fn set_text(&mut self, name: &str, value: &str) {
         self.headers.insert(name.into(), text(value));
     }
@@ -110,15 +155,14 @@ fn value_size(value: &AMQPValue) -> usize {
 }
 
 pub(crate) fn check_table(what: &str, table: &FieldTable) -> Result<()> {
-    let size = table.into_iter().map(|(name, value)| name.len() + 1 + value_size(value)).sum();
-    check_size(what, size, MAX_TABLE)
-}
-
-pub(crate) fn check_size(what: &str, size: usize, limit: usize) -> Result<()> {
-    if size <= limit {
+    let size: usize = table.into_iter().map(|(name, value)| name.len() + 1 + value_size(value)).sum();
+    if size <= MAX_TABLE {
         return Ok(());
     }
-    Err(Error::new(ErrorKind::TooLarge, format!("the {what} of {size} bytes is over the limit of {limit}")))
+    Err(Error::new(
+        ErrorKind::TooLarge,
+        format!("the {what} of {size} bytes is over the limit of {MAX_TABLE}"),
+    ))
 }
 
 pub(crate) fn headers(delivery: &Delivery) -> impl Iterator<Item = (&ShortString, &AMQPValue)> {
@@ -155,6 +199,32 @@ pub(crate) fn count_of(delivery: &Delivery, name: &str) -> u32 {
     number_of(delivery, name).map_or(0, |count| count.try_into().unwrap_or(u32::MAX))
 }
 
+/// How often a consumer has gone away with the message, as far as is known. Any of them may have handled it.
+pub(crate) fn interruptions(delivery: &Delivery) -> u32 {
+    count_of(delivery, header::INTERRUPTIONS).saturating_add(delivery.redelivered.into())
+}
+
+/// The trace and the metadata that came with a message. All of it travels on.
+pub(crate) fn metadata(delivery: &Delivery) -> Metadata {
+    let pairs = headers(delivery).filter_map(|(name, value)| {
+        let name = name.as_str();
+        Some((
+            name.strip_prefix(header::METADATA).or(TRACE.contains(&name).then_some(name))?,
+            as_text(value)?,
+        ))
+    });
+    let mut metadata = Metadata::new();
+    // One more than any call may carry, so that too many is an error there and costs little here.
+    pairs.take(65).for_each(|(key, value)| metadata.insert_propagated(key, value));
+    metadata
+}
+
+/// How long the sender let the message wait.
+pub(crate) fn expiry(delivery: &Delivery) -> Option<Duration> {
+    let millis = delivery.properties.expiration().as_ref()?.as_str().parse().ok()?;
+    Some(Duration::from_millis(millis).min(LONGEST_EXPIRY))
+}
+
 /// The key that it was first published with, which a retry replaces.
 pub(crate) fn routing_key(delivery: &Delivery) -> &str {
     text_of(delivery, header::ROUTING_KEY).unwrap_or(delivery.routing_key.as_str())
@@ -171,6 +241,13 @@ pub(crate) fn content_type(delivery: &Delivery) -> &str {
     match full.split(';').next().unwrap_or_default().trim() {
         bare if bare.is_empty() || bare.eq_ignore_ascii_case(JSON) || bare.ends_with("+json") => JSON,
         bare => bare,
+    }
+}
+
+pub(crate) fn check_json(delivery: &Delivery) -> Result<()> {
+    match content_type(delivery) {
+        JSON => Ok(()),
+        other => Err(Error::new(ErrorKind::BadRequest, format!("the content type is {other:?}, not {JSON}"))),
     }
 }
 

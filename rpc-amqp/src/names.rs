@@ -41,6 +41,11 @@ impl Namespace {
         unreserved(format!("rpc.{}.{service}.{version}", self.0))
     }
 
+    /// A name for a callback queue that has never been used.
+    pub fn callback(&self) -> ShortString {
+        format!("rpc.{}.reply.{}", self.0, random_id()).into()
+    }
+
     pub fn queue(&self, name: &str) -> Result<ShortString> {
         unreserved(self.scoped("queue", name)?)
     }

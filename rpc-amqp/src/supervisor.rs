@@ -34,14 +34,19 @@ pub(crate) trait Supervised: Send {
     ) -> impl Future<Output = Result<()>> + Send;
 }
 
-/// Runs `session` and each of its successors until `stop` is cancelled. It never gives up.
+/// Runs `first`, or else a session that it opens, and each of its successors until `stop` is cancelled. It never
+/// gives up.
 pub(crate) async fn supervise<S: Supervised>(
     part: &mut S,
-    mut session: S::Session,
+    first: Option<S::Session>,
     stop: &CancellationToken,
 ) {
     let mut pause = Pause::new();
-    loop {
+    let mut next = match first {
+        None => stop.run_until_cancelled(open(part, &mut pause)).await,
+        given => given,
+    };
+    while let Some(session) = next {
         let opened = Instant::now();
         let Err(cause) = part.run(session, stop).await else { return };
         if stop.is_cancelled() {
@@ -51,17 +56,20 @@ pub(crate) async fn supervise<S: Supervised>(
         if opened.elapsed() > STEADY {
             pause = Pause::new();
         }
-        let Some(next) = stop.run_until_cancelled(reopen(part, &mut pause)).await else { return };
-        tracing::info!("{} is back", Printable(part.name()));
-        RECOVERIES.with_label_values(&[S::PART]).inc();
-        session = next;
+        let recover = async {
+            pause.wait().await;
+            let session = open(part, &mut pause).await;
+            tracing::info!("{} is back", Printable(part.name()));
+            RECOVERIES.with_label_values(&[S::PART]).inc();
+            session
+        };
+        next = stop.run_until_cancelled(recover).await;
     }
 }
 
-async fn reopen<S: Supervised>(part: &mut S, pause: &mut Pause) -> S::Session {
+async fn open<S: Supervised>(part: &mut S, pause: &mut Pause) -> S::Session {
     let mut reported = String::new();
     loop {
-        pause.wait().await;
         let error = match part.open().await {
             Ok(session) => return session,
             Err(error) => error,
@@ -78,6 +86,7 @@ async fn reopen<S: Supervised>(part: &mut S, pause: &mut Pause) -> S::Session {
         if refused {
             sleep(REFUSED_PAUSE).await;
         }
+        pause.wait().await;
     }
 }
 

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use lapin::types::ShortString;
-use rpc_core::{Printable, Result};
+use rpc_core::{Outcome, Printable, Result};
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
 use crate::consumer::Received;
 use crate::errors::config;
 use crate::lane::Lane;
 use crate::link::Link;
-use crate::message::{self, Message, count_of, header};
+use crate::message::{self, Message, count_of, header, interruptions};
 use crate::metrics::CONSUMED;
 use crate::names;
 use crate::supervisor::Pause;
@@ -24,6 +25,7 @@ pub(crate) const LONGEST_DELAY: Duration = Duration::from_secs(7 * 86_400);
 /// A message that kills its consumers is stopped after this many. All that a consumer had prefetched counts, so
 /// the number is generous.
 pub(crate) const MAX_INTERRUPTIONS: u32 = 20;
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
 const LONGEST_CAUSE: usize = 4096;
 
 pub(crate) enum Verdict {
@@ -32,10 +34,13 @@ pub(crate) enum Verdict {
     Duplicate,
     /// It failed, and may be tried again.
     Failed(String),
+    /// It did not run, and may be tried again, but must not run twice. A crash can make a retry queue deliver a
+    /// message twice, so this one waits here, briefly, and goes to the back of its queue.
+    Refused(String),
+    /// There is no room for it now. It goes to the back of its queue, at no cost to its attempts.
+    Deferred,
     /// Trying again would be useless or unsafe.
     Dead(String),
-    /// A consumer went away with it. A classic queue keeps no count of that, so it is queued anew with one.
-    Interrupted,
 }
 
 pub(crate) struct WorkQueue {
@@ -45,6 +50,7 @@ pub(crate) struct WorkQueue {
     dead: ShortString,
     delays: Vec<Duration>,
     lane: Lane,
+    setting_aside: TaskTracker,
 }
 
 pub(crate) fn check_delays(delays: &[Duration]) -> Result<()> {
@@ -63,7 +69,38 @@ impl WorkQueue {
         dead: ShortString,
         delays: &[Duration],
     ) -> Self {
-        Self { link: link.clone(), name, topology, dead, delays: delays.into(), lane: Lane::new(link) }
+        let (lane, setting_aside) = (Lane::new(link), TaskTracker::new());
+        setting_aside.close();
+        Self { link: link.clone(), name, topology, dead, delays: delays.into(), lane, setting_aside }
+    }
+
+    /// Whether the message has been dealt with, and must not be handled now.
+    ///
+    /// A classic queue does not count redeliveries, so a message that kills its consumers would do so for ever. One
+    /// that is redelivered is therefore queued anew, with a count.
+    pub async fn set_aside(&self, received: &Received) -> bool {
+        let count = interruptions(&received.delivery);
+        if !received.delivery.redelivered {
+            // A copy can arrive before its confirm. If it killed this process then, the original would come back too.
+            if count > 0 {
+                self.setting_aside.wait().await;
+            }
+            return false;
+        }
+        let _counted = self.setting_aside.token();
+        if count > MAX_INTERRUPTIONS {
+            let cause = format!("its consumer went away {count} times before finishing it");
+            self.settle(received, Verdict::Dead(cause)).await;
+            return true;
+        }
+        tokio::select! {
+            biased;
+            // Only consuming can end a shortage of memory, so it goes on without the count.
+            Ok(_) = self.link.blocked() => return false,
+            () = self.requeue(received) => {}
+        }
+        self.finish(received, "interrupted").await;
+        true
     }
 
     pub async fn settle(&self, received: &Received, verdict: Verdict) {
@@ -73,9 +110,17 @@ impl WorkQueue {
             // The broker has it back already, and a copy would make two.
             _ if !received.is_held() => "interrupted",
             Verdict::Failed(cause) => self.retry(received, &cause).await,
+            Verdict::Refused(cause) => self.offer_again(received, &cause).await,
+            Verdict::Deferred => {
+                self.requeue(received).await;
+                "deferred"
+            }
             Verdict::Dead(cause) => self.bury(received, &cause).await,
-            Verdict::Interrupted => self.requeue(received).await,
         };
+        self.finish(received, result).await;
+    }
+
+    async fn finish(&self, received: &Received, result: &str) {
         CONSUMED.with_label_values(&[self.name.as_str(), result]).inc();
         received.ack().await;
     }
@@ -93,6 +138,17 @@ impl WorkQueue {
         "retried"
     }
 
+    /// Goes on for as long as the retry delays add up to.
+    async fn offer_again(&self, received: &Received, cause: &str) -> &'static str {
+        let hold = self.delays.first().map_or(LONGEST_HOLD, |&first| first.min(LONGEST_HOLD));
+        if hold * count_of(&received.delivery, header::FAILURES) >= self.delays.iter().sum() {
+            return self.bury(received, cause).await;
+        }
+        tokio::time::sleep(hold).await;
+        self.forward(received, self.failed_copy(received, self.name.clone(), cause), &self.topology).await;
+        "retried"
+    }
+
     async fn bury(&self, received: &Received, cause: &str) -> &'static str {
         let id = message::id(&received.delivery).map(Printable).map(tracing::field::display);
         tracing::error!(queue = %self.name, id, "a message goes to {}: {}", self.dead, Printable(cause));
@@ -101,20 +157,15 @@ impl WorkQueue {
         "dead"
     }
 
-    async fn requeue(&self, received: &Received) -> &'static str {
-        let interruptions = count_of(&received.delivery, header::INTERRUPTIONS).saturating_add(1);
-        if interruptions > MAX_INTERRUPTIONS {
-            let cause = format!("its consumer went away {interruptions} times before finishing it");
-            return self.bury(received, &cause).await;
-        }
-        let mut copy = self.copy(received, self.name.clone());
-        copy.set_number(header::INTERRUPTIONS, interruptions.into());
-        self.forward(received, copy, &self.topology).await;
-        "interrupted"
+    async fn requeue(&self, received: &Received) {
+        self.forward(received, self.copy(received, self.name.clone()), &self.topology).await;
     }
 
     fn copy(&self, received: &Received, queue: ShortString) -> Message {
         let mut copy = Message::copy_of(&received.delivery, queue, |_| true);
+        if received.delivery.redelivered {
+            copy.set_number(header::INTERRUPTIONS, interruptions(&received.delivery).into());
+        }
         let key = message::routing_key(&received.delivery);
         copy.set_text(header::ROUTING_KEY, &key[..key.floor_char_boundary(255)]);
         copy
@@ -130,12 +181,16 @@ impl WorkQueue {
     }
 
     /// Returns once the copy is safe, or the broker has taken the original back.
-    async fn forward(&self, received: &Received, copy: Message, topology: &Topology) {
+    async fn forward(&self, received: &Received, mut copy: Message, topology: &Topology) {
         let mut pause = Pause::new();
         let mut reported = false;
         while received.is_held() && !self.link.closing.is_cancelled() {
             let deadline = Instant::now() + self.link.settings.timeout;
             let Err(error) = self.lane.store(copy.clone(), topology, deadline).await else { return };
+            // The first copy may have been stored, so a second says that it could be a repeat.
+            if error.outcome() != Outcome::NotRun {
+                copy.set_number(header::INTERRUPTIONS, u64::from(interruptions(&received.delivery)) + 1);
+            }
             if !std::mem::replace(&mut reported, true) {
                 tracing::warn!("a message cannot be moved to {} yet, and is held: {error}", copy.key);
             }

@@ -8,14 +8,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::codec::Payload;
+use crate::codec::{CodecError, Input, Limits, Payload, Value, ValueType};
 use crate::provider::{Host, Job, run_to_end};
 use crate::wire::envelope::Reply;
-use crate::wire::json;
-use crate::{CallId, Context, Error, Metadata, Result, trace};
+use crate::wire::{codec_error, json};
+use crate::{CallId, Codec, Context, Error, ErrorKind, Metadata, Result, trace};
 
 /// A way to carry calls. To a client it is one endpoint that is never ejected.
 #[async_trait]
@@ -203,4 +205,31 @@ pub fn outgoing_metadata() -> Metadata {
 pub fn incoming_context(metadata: Metadata, span: &tracing::Span) -> Context {
     trace::adopt(span, &metadata);
     Context::of(crate::context::Head { metadata, ..Default::default() }, span.clone())
+}
+
+/// Writes the body of a message as JSON, under the same rules as a call's: a value that would not read back, such
+/// as NaN or one nested too deeply, is refused.
+pub fn to_json<T>(value: T, max_bytes: usize) -> Result<Bytes>
+where
+    T: Serialize + DeserializeOwned + Send + Sync + 'static,
+{
+    let limits = Limits { max_bytes, ..Limits::default() };
+    let written = ValueType::of::<T>().encode(&Value::new(value), Codec::Json, limits);
+    written.map(Payload::into_bytes).map_err(|error| body_error::<T>("encode", &error))
+}
+
+/// Reads what [`to_json`] wrote. An error names the field at fault.
+pub fn from_json<T>(body: &[u8], max_bytes: usize) -> Result<T>
+where
+    T: Serialize + DeserializeOwned + Send + Sync + 'static,
+{
+    let limits = Limits { max_bytes, ..Limits::default() };
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let read = ValueType::of::<T>().decode(Codec::Json, Input::Borrowed(body), limits);
+    let value = read.map_err(|error| body_error::<T>("decode", &error))?;
+    Ok(value.take().expect("a decoded value has the type that was asked for"))
+}
+
+fn body_error<T>(verb: &str, error: &CodecError) -> Error {
+    codec_error(ErrorKind::BadRequest, &format!("cannot {verb} a {}", std::any::type_name::<T>()), error)
 }

@@ -3,11 +3,12 @@
 use std::ops::Deref;
 
 use lapin::message::Delivery;
-use rpc_core::{Error, ErrorKind, Result};
+use rpc_core::Result;
+use rpc_core::transport::from_json;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::message::{self, JSON, count_of, header};
+use crate::message::{self, count_of, header};
 
 /// A type that can be an event: any owned type with serde's two traits, as for the arguments of a call.
 pub trait EventBody: Serialize + DeserializeOwned + Send + Sync + 'static {}
@@ -54,15 +55,9 @@ impl<T> Event<T> {
 
 impl<T: EventBody> Event<T> {
     pub(super) fn read(delivery: &Delivery, limit: usize) -> Result<Self> {
-        let refuse = |cause: String| Error::new(ErrorKind::BadRequest, cause);
         message::check_format(delivery)?;
-        message::check_size("event", delivery.data.len(), limit)?;
-        let content_type = message::content_type(delivery);
-        if content_type != JSON {
-            return Err(refuse(format!("the content type is {content_type:?}, not {JSON}")));
-        }
-        let body = serde_json::from_slice(&delivery.data)
-            .map_err(|error| refuse(format!("the body is not a {}: {error}", std::any::type_name::<T>())))?;
+        message::check_json(delivery)?;
+        let body = from_json(&delivery.data, limit)?;
         let headers = message::headers(delivery)
             .filter_map(|(name, value)| Some((name.to_string(), message::as_text(value)?.into())));
         Ok(Self {
@@ -71,7 +66,7 @@ impl<T: EventBody> Event<T> {
             routing_key: message::routing_key(delivery).into(),
             headers: headers.collect(),
             attempt: count_of(delivery, header::FAILURES).saturating_add(1),
-            redelivered: delivery.redelivered || count_of(delivery, header::INTERRUPTIONS) > 0,
+            redelivered: message::interruptions(delivery) > 0,
         })
     }
 }

@@ -4,9 +4,11 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use lapin::BasicProperties;
 use lapin::types::ShortString;
+use rpc_core::transport::{outgoing_metadata, to_json};
 use rpc_core::{Error, ErrorKind, Outcome, Result};
 use tokio::time::Instant;
 
@@ -76,8 +78,7 @@ impl<T: EventBody> Publisher<T> {
     /// Prepares `event` with a random id and an empty routing key. Many may be awaited at once, which is much
     /// faster than one after another.
     pub fn publish(&self, event: T) -> Publish {
-        let body = serde_json::to_vec(&event)
-            .map_err(|error| Error::new(ErrorKind::BadRequest, format!("cannot encode the event: {error}")));
+        let body = to_json(event, self.outlet.broker.link.settings.max_message_size);
         Publish { outlet: self.outlet.clone(), message: body.and_then(|body| self.outlet.message(body)) }
     }
 }
@@ -152,14 +153,14 @@ impl IntoFuture for Publish {
 }
 
 impl Outlet {
-    fn message(&self, body: Vec<u8>) -> Result<Message> {
-        message::check_size("event", body.len(), self.broker.link.settings.max_message_size)?;
+    fn message(&self, body: Bytes) -> Result<Message> {
         let properties = BasicProperties::default()
             .with_content_type(JSON.into())
             .with_delivery_mode(PERSISTENT)
             .with_message_id(names::random_id().into());
         let mut message = Message::new("".into(), properties, body);
         *(if self.is_queue { &mut message.key } else { &mut message.exchange }) = self.name.clone();
+        message.set_metadata(&outgoing_metadata())?;
         Ok(message)
     }
 

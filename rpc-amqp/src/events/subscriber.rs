@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use rpc_core::Result;
+use rpc_core::transport::incoming_context;
+use tracing::Instrument;
 
 use crate::consumer::{Consumer, Received, Source};
 use crate::errors::{self, BoxError, NOT_FOUND, config};
@@ -53,12 +55,10 @@ impl Broker {
             return Err(config(format!("the prefetch of the queue {:?} must not be zero", queue.name)));
         }
         let group = Arc::new(Group::new(self, queue)?);
-        let (work, prefetch) = (&group.work, queue.prefetch);
-        let source = Source { queue: work.name.clone(), topology: work.topology.clone(), prefetch };
         // Publishers wait for this after a reconnect, so they find the queue even on a broker that has lost it.
-        self.link.declare(&work.topology).await?;
+        self.link.declare(&group.work.topology).await?;
         let shared = (group.clone(), Arc::new(handler));
-        let consumer = Consumer::start(&self.link, source, move |received| {
+        let source = Source::new(&group.work, queue.prefetch, move |received| {
             let (group, handler) = shared.clone();
             async move {
                 if !group.set_aside(&received).await {
@@ -67,7 +67,7 @@ impl Broker {
             }
             .boxed()
         });
-        Ok(Subscription { consumer: consumer.await?, group })
+        Ok(Subscription { consumer: Consumer::start(&self.link, source).await?, group })
     }
 
     /// Declares `queue` and returns a way to take its events one at a time.
@@ -141,13 +141,9 @@ impl Group {
         Ok(Self { broker: broker.clone(), work, quorum: queue.quorum, dedup: queue.dedup.clone() })
     }
 
-    /// Queues a redelivered event anew, with a count, unless the queue does the counting.
+    /// A quorum queue counts redeliveries itself.
     async fn set_aside(&self, received: &Received) -> bool {
-        let uncounted = received.delivery.redelivered && !self.quorum;
-        if uncounted {
-            self.work.settle(received, Verdict::Interrupted).await;
-        }
-        uncounted
+        !self.quorum && self.work.set_aside(received).await
     }
 
     async fn handle<T, F, E>(&self, received: &Received, handler: impl FnOnce(Event<T>) -> F)
@@ -168,10 +164,11 @@ impl Group {
             }
         });
         let attempt = async { attempt.catch_unwind().await.unwrap_or_else(|panic| panicked(&*panic)) };
-        let verdict = match (&self.dedup, message::id(delivery)) {
-            (Some(dedup), Some(id)) => {
-                dedup.once(&link.address.uri.vhost, self.work.name.as_str(), id, attempt).await
-            }
+        let (queue, id) = (self.work.name.as_str(), message::id(delivery));
+        let span = tracing::info_span!(parent: None, "rpc.event", otel.kind = "consumer", queue, id);
+        let attempt = incoming_context(message::metadata(delivery), &span).scope(attempt.instrument(span));
+        let verdict = match (&self.dedup, id) {
+            (Some(dedup), Some(id)) => dedup.once(&link.address.uri.vhost, queue, id, attempt).await,
             _ => attempt.await,
         };
         self.work.settle(received, verdict).await;

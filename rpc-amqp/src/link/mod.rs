@@ -17,6 +17,7 @@ use lapin::{Channel, Event};
 use parking_lot::Mutex;
 use rpc_core::{Error, ErrorKind, Outcome, Result};
 use tokio::sync::{Semaphore, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -45,9 +46,16 @@ pub(crate) struct Link {
 pub(crate) struct Connections {
     pub publishing: Wire,
     pub consuming: Wire,
+    /// When they were made, unless they are the first.
+    restored: Option<Instant>,
 }
 
 impl Connections {
+    /// Whether they replaced lost ones less than `time` ago.
+    pub fn is_back_within(&self, time: Duration) -> bool {
+        self.restored.is_some_and(|at| at.elapsed() < time)
+    }
+
     fn alive(&self) -> bool {
         [&self.publishing, &self.consuming].iter().all(|wire| wire.connection.status().connected())
     }
@@ -59,7 +67,7 @@ impl Connections {
 
 impl Link {
     pub async fn connect(address: Address, settings: Settings) -> Result<Arc<Self>> {
-        let mut link = Arc::new(Self {
+        let link = Arc::new(Self {
             address,
             settings,
             unconfirmed: Arc::new(Semaphore::new(UNCONFIRMED_BYTES)),
@@ -68,9 +76,10 @@ impl Link {
             state: watch::Sender::new(Err(errors::lost("not connected yet"))),
             declared: Mutex::default(),
         });
-        let first = link.open().await?;
+        let first = Arc::new(link.dial().await?);
+        link.state.send_modify(|state| *state = Ok(first.clone()));
         let (mut kept, closing) = (link.clone(), link.closing.clone());
-        link.tasks.spawn(async move { supervise(&mut kept, first, &closing).await });
+        link.tasks.spawn(async move { supervise(&mut kept, Some(first), &closing).await });
         Ok(link)
     }
 
@@ -89,6 +98,11 @@ impl Link {
         self.when(|connections| connections.alive() && !connections.blocked()).await
     }
 
+    /// Waits until the broker stops taking messages. It says so only to a connection that has tried to publish.
+    pub async fn blocked(&self) -> Result<Arc<Connections>> {
+        self.when(Connections::blocked).await
+    }
+
     async fn when(&self, ready: impl Fn(&Connections) -> bool) -> Result<Arc<Connections>> {
         let mut state = self.state.subscribe();
         let waiting = state.wait_for(|state| state.as_deref().is_ok_and(&ready));
@@ -101,6 +115,10 @@ impl Link {
     /// A new channel for consuming or declaring.
     pub async fn channel(&self) -> Result<Channel> {
         self.connected().await?.consuming.channel().await
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.state.borrow().as_deref().is_ok_and(Connections::blocked)
     }
 
     /// Why something that has not been sent is still waiting.
@@ -149,7 +167,7 @@ impl Link {
         Ok(())
     }
 
-    async fn reconnect(&self) -> Result<Arc<Connections>> {
+    async fn dial(&self) -> Result<Connections> {
         let consuming = Wire::dial(&self.address, "consuming").await?;
         let publishing = Wire::dial(&self.address, "publishing").await?;
         let declared = self.declared.lock().clone();
@@ -161,7 +179,7 @@ impl Link {
                 Ok(()) => {}
             }
         }
-        Ok(Arc::new(Connections { publishing, consuming }))
+        Ok(Connections { publishing, consuming, restored: None })
     }
 
     /// Waits for either connection to end, and wakes waiters as the broker blocks and unblocks.
@@ -197,13 +215,14 @@ impl Supervised for Arc<Link> {
     }
 
     async fn open(&mut self) -> Result<Self::Session> {
-        let opened = self.reconnect().await;
+        let restore = |fresh| Arc::new(Connections { restored: Some(Instant::now()), ..fresh });
+        let opened = self.dial().await.map(restore);
         self.state.send_modify(|state| *state = opened.clone());
         opened
     }
 
     async fn run(&mut self, connections: Self::Session, stop: &CancellationToken) -> Result<()> {
-        let Connections { publishing, consuming } = &*connections;
+        let Connections { publishing, consuming, .. } = &*connections;
         let Some(cause) = stop.run_until_cancelled(self.watch(&connections)).await else {
             tokio::join!(publishing.close(), consuming.close());
             return Ok(());

@@ -85,6 +85,11 @@ impl Topology {
         Self(vec![Declaration::Queue { name: names::retry(queue, delay), arguments }])
     }
 
+    pub fn and(mut self, other: Self) -> Self {
+        self.0.extend(other.0);
+        self
+    }
+
     /// A refusal closes `channel`.
     pub async fn declare(&self, channel: &Channel) -> Result<()> {
         for declaration in &self.0 {

@@ -83,8 +83,8 @@ async fn bad_messages_are_tried_a_bounded_number_of_times_and_stay_visible() {
     let newer = typed("application/json").with_headers(table([("rpc-format", AMQPValue::ShortShortInt(2))]));
     let bad: [(_, &[u8], _, _); 5] = [
         (typed("image/png"), b"1", r#"content type is "image/png""#, 1),
-        (typed("application/json"), b"\xff{", "is not a u32", 1),
-        (typed("application/json"), b"", "is not a u32", 1),
+        (typed("application/json"), b"\xff{", "cannot decode a u32", 1),
+        (typed("application/json"), b"", "cannot decode a u32", 1),
         (newer, b"1", "format 2", 1),
         (typed("application/json"), b"13", "the handler panicked: unlucky", 3),
     ];

@@ -3,6 +3,7 @@
 use futures_util::future::{join_all, try_join_all};
 use lapin::types::AMQPValue;
 use rpc_amqp::{Broker, Event, Exchange, Queue};
+use rpc_core::Context;
 use rpc_core::ErrorKind::{BadRequest, Config, TooLarge, Unavailable};
 use rpc_core::Outcome::{NotRun, Unknown};
 use serde::{Deserialize, Serialize};
@@ -34,6 +35,26 @@ async fn each_group_gets_every_event_with_its_id_key_and_headers() {
     billing.subscription.shutdown().await;
     assert_eq!(metric("rpc_amqp_published_total", &[rabbit.namespace(), "confirmed"]), 1);
     assert_eq!(metric("rpc_amqp_consumed_total", &[&scoped(&rabbit, "orders.billing"), "done"]), 1);
+}
+
+#[tokio::test]
+async fn the_trace_and_metadata_reach_the_handler_but_the_deadline_does_not() {
+    const TRACE: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+    let (_rabbit, broker) = setup().await;
+    let (queue, contexts) = (Queue::new("q"), Probe::default());
+    let publisher = broker.queue_publisher(&queue).await.unwrap();
+    let context = Context::new().with_timeout(ms(60_000)).with_metadata("tenant", "acme");
+    context.with_metadata("traceparent", TRACE).scope(async { publisher.publish(1).await }).await.unwrap();
+
+    let note = async |event: Event<u32>| {
+        assert_eq!(event.header("traceparent"), Some(TRACE));
+        contexts.note(Context::current());
+        OK
+    };
+    assert!(broker.puller(&queue).await.unwrap().pull(note).await.unwrap());
+    let context = contexts.seen().remove(0);
+    assert_eq!((context.metadata().get("tenant"), context.deadline()), (Some("acme"), None));
+    assert_eq!(context.metadata().get("traceparent"), Some(TRACE));
 }
 
 #[tokio::test]
@@ -168,6 +189,9 @@ async fn bad_events_fail_alone_and_name_their_cause() {
     .await;
     assert_eq!(pull_all::<String>(&broker, &texts.group("all")).await, ["small"; 14]);
 
+    let orders = broker.publisher(&texts).await.unwrap();
+    let error = orders.publish(Placed { order: 1, total: f64::NAN }).await.unwrap_err();
+    assert_error(&error, BadRequest, NotRun, "total");
     assert_error(&broker.declare(&Queue::new(&long)).await.unwrap_err(), Config, NotRun, "too long");
     let error = broker.publisher::<u8>(&Exchange::fanout(&long)).await.unwrap_err();
     assert_error(&error, Config, NotRun, "too long");

@@ -175,6 +175,12 @@ async fn under_a_memory_alarm_publishes_fail_in_time_while_consuming_and_shutdow
     let probe = Probe::<u32>::default();
     let subscription = probe.subscribe(&broker, &queue).await;
 
+    let (abandoned, stuck) = (Queue::new("abandoned"), Probe::<u32>::default());
+    patient.queue_publisher(&abandoned).await.unwrap().publish(1).await.unwrap();
+    let doomed = stuck.subscribe(&patient, &abandoned).await;
+    stuck.reach(1).await;
+    drop(doomed);
+
     rabbit.memory_alarm(true).await;
     let mut reported = Vec::new();
     let mut next = 100;
@@ -193,6 +199,10 @@ async fn under_a_memory_alarm_publishes_fail_in_time_while_consuming_and_shutdow
     eventually("the backlog", async || probe.seen().contains(&9)).await;
     within("shutdown", subscription.shutdown()).await;
     within("close", broker.close()).await;
+
+    // A subscriber that starts now gets a redelivered event, and cannot publish the copy that counts it.
+    let heir = Broker::connect(rabbit.url()).await.unwrap();
+    assert_eq!(Inbox::<u32>::open(&heir, &abandoned).await.next().await.body, 1);
 
     rabbit.memory_alarm(false).await;
     let arrived = [probe.seen(), pull_all(&patient, &queue).await].concat();
