@@ -8,6 +8,7 @@
 //! | `memory://`, `memory://name` | tests, in one process |
 //!
 //! `?namespace=` separates environments. `docs/registries.md` has the other options.
+//! [`Config`] reads the URL, and the other settings of clients and providers, from a file or the environment.
 //!
 //! ```
 //! use rpc_core::registry::Record;
@@ -21,6 +22,7 @@
 //! ```
 
 mod address;
+mod config;
 mod fixed;
 mod format;
 mod health;
@@ -36,6 +38,7 @@ use std::sync::Arc;
 
 use rpc_core::{Error, ErrorKind, Registry, Result, async_trait};
 
+pub use crate::config::{Balancing, Config, Secret};
 use crate::url::Url;
 
 /// Opens the registry at `url`, and fails if it cannot be reached.

@@ -1,5 +1,7 @@
 //! The registries against real servers, files and processes.
 
+mod config_reading;
+mod config_running;
 mod conformance;
 mod fixed;
 mod fixtures;
