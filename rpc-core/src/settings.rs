@@ -22,9 +22,9 @@ pub fn check_limits(limits: Limits) -> Result<()> {
     check_range("max_depth", limits.max_depth, 512)
 }
 
-/// A token as it travels: without the line end that a secret file has, and fit for a header.
+/// A token as it travels: without the byte order mark and line end that a secret file may have, and fit for a header.
 pub fn clean_token(token: &str) -> Result<&str> {
-    let token = token.trim();
+    let token = token.trim_start_matches('\u{feff}').trim();
     if token.is_empty() || token.len() > 4096 || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(Error::config("a `token` must be 1 to 4096 visible ASCII characters, with no spaces"));
     }

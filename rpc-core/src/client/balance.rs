@@ -146,9 +146,24 @@ impl Balancer for LeastLoaded {
 
 impl Balancer for ConsistentHash {
     fn pick(&self, choice: &Choice<'_>) -> Option<usize> {
-        let (key, ring) = (choice.key?, choice.set.ring());
+        // With no candidate the walk below would go all the way round.
+        let (key, _) = choice.key.zip(choice.candidates().next())?;
+        let ring = choice.set.ring();
         let (before, after) = ring.split_at(ring.partition_point(|(point, _)| *point < key));
-        after.iter().chain(before).map(|(_, node)| *node as usize).find(|&node| choice.allows(node))
+        // The least distance per unit of weight wins. So only the ratios of weights matter, and changing one node's
+        // weight moves no key between two others.
+        let (mut best, mut least) = (None, f64::INFINITY);
+        for &(point, node) in after.iter().chain(before) {
+            let (node, distance) = (node as usize, point.wrapping_sub(key) as f64);
+            if distance / f64::from(choice.set.heaviest) >= least {
+                break;
+            }
+            let score = distance / f64::from(choice.record(node).weight);
+            if score < least && choice.allows(node) {
+                (best, least) = (Some(node), score);
+            }
+        }
+        best
     }
 }
 

@@ -2,7 +2,8 @@
 //! after the first look-up.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -41,7 +42,7 @@ pub struct Pool {
     nodes: Arc<Nodes>,
     view: Arc<View>,
     /// Started by the first call, when there is sure to be a runtime.
-    follower: OnceLock<Option<AbortOnDropHandle<()>>>,
+    follower: Mutex<Option<AbortOnDropHandle<()>>>,
     versions: Mutex<Option<(Instant, Shared<BoxFuture<'static, String>>)>>,
 }
 
@@ -50,7 +51,11 @@ struct View {
     /// `None` until the first look-up ends.
     set: ArcSwapOption<NodeSet>,
     changed: Notify,
+    followed: AtomicBool,
 }
+
+/// Empties the view if its follower's runtime stops, so that the next call starts another and no list goes stale.
+struct Following(Arc<View>);
 
 impl Pool {
     pub fn new(service: &str, version: &str, source: Option<Source>, nodes: Arc<Nodes>) -> Self {
@@ -64,7 +69,7 @@ impl Pool {
                 .and(source.ok_or_else(unrouted)),
             nodes,
             view: Arc::default(),
-            follower: OnceLock::new(),
+            follower: Mutex::default(),
             versions: Mutex::default(),
         }
     }
@@ -76,10 +81,12 @@ impl Pool {
     /// Waits for the first look-up, and then a little for a provider to appear.
     pub async fn wait_for_node(&self, call: &Call<'_>) -> Result<Arc<Node>> {
         let source = self.source.as_ref().map_err(Clone::clone)?;
-        self.follower.get_or_init(|| self.start(source));
         let mut give_up = None;
         loop {
             let changed = self.view.changed.notified();
+            if !self.view.followed.swap(true, SeqCst) {
+                *self.follower.lock() = self.start(source);
+            }
             if let Some(node) = self.pick(call, Reach::Any) {
                 return Ok(node);
             }
@@ -112,7 +119,7 @@ impl Pool {
         let node = match source {
             Source::Registry(registry) => {
                 let changes = registry.watch(&self.service, &self.version);
-                let follower = follow(changes, self.nodes.clone(), self.view.clone());
+                let follower = follow(changes, self.nodes.clone(), Following(self.view.clone()));
                 return Some(AbortOnDropHandle::new(tokio::spawn(follower)));
             }
             Source::Transport(transport) => Node::new(
@@ -176,17 +183,26 @@ impl View {
     }
 }
 
+impl Drop for Following {
+    fn drop(&mut self) {
+        self.0.set.store(None);
+        self.0.followed.store(false, SeqCst);
+        self.0.changed.notify_waiters();
+    }
+}
+
 /// Keeps the view in step with the registry.
 ///
 /// A node that deregistered goes at once. One that is merely missing stays while it can be reached, because the
 /// fault is then more likely the registry's than the node's.
-async fn follow(mut changes: watch::Receiver<Option<Membership>>, nodes: Arc<Nodes>, view: Arc<View>) {
+async fn follow(mut changes: watch::Receiver<Option<Membership>>, nodes: Arc<Nodes>, following: Following) {
+    let view = &following.0;
     let mut listed: Vec<Member> = Vec::new();
     let mut missing: Vec<Member> = Vec::new();
     let mut recheck = std::pin::pin!(sleep(RECHECK));
     let mut open = true;
     changes.mark_changed();
-    while open || !missing.is_empty() {
+    loop {
         tokio::select! {
             changed = changes.changed(), if open => {
                 open = changed.is_ok();
@@ -210,6 +226,8 @@ async fn follow(mut changes: watch::Receiver<Option<Membership>>, nodes: Arc<Nod
                     continue;
                 }
             }
+            // A registry that has closed leaves its last list in use.
+            else => std::future::pending().await,
         }
         view.publish(listed.iter().chain(&missing).cloned());
     }

@@ -86,9 +86,13 @@ impl Client {
         P::from_stub(Stub::new(self.0.clone(), route, self.0.options.clone()))
     }
 
-    /// Replaces the token that new connections present. A provider that revokes the old one closes its connections.
+    /// Replaces the token. Calls in flight end on their connections, and later ones use new connections, so the old
+    /// token can then be revoked at no cost.
     pub fn set_token(&self, token: &str) -> Result<()> {
-        self.0.nodes.dialer.set_token(token)
+        if self.0.nodes.dialer.set_token(token)? {
+            self.0.nodes.reconnect();
+        }
+        Ok(())
     }
 }
 

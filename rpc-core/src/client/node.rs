@@ -2,17 +2,24 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use prometheus::IntCounter;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::health::{Health, Load};
 use super::link::{Dialer, Link, Peer};
 use crate::transport::Transport;
 use crate::{Error, ErrorKind, Printable, Result, metrics};
+
+/// An overloaded node goes in and out of use many times a second, and is logged only this often.
+const LOG_PERIOD: Duration = Duration::from_secs(10);
+
+type Dial = Shared<BoxFuture<'static, Result<Link>>>;
 
 pub struct Node {
     peer: Peer,
@@ -36,8 +43,11 @@ pub struct Http {
 struct State {
     link: Option<Link>,
     /// Every call that needs a connection waits for this one dial.
-    dial: Option<Shared<BoxFuture<'static, Result<Link>>>>,
+    dial: Option<Dial>,
+    /// Counts changes of the token. A dial that began before one may have shown the old token.
+    era: u32,
     unreachable: bool,
+    logged: Option<Instant>,
     prober: Option<AbortOnDropHandle<()>>,
 }
 
@@ -67,11 +77,28 @@ impl Nodes {
             node
         })
     }
+
+    /// Moves new calls to new connections. Each old one closes once its last call has ended.
+    pub fn reconnect(&self) {
+        let nodes: Vec<_> = self.known.lock().values().filter_map(Weak::upgrade).collect();
+        for http in nodes.iter().filter_map(|node| node.http()) {
+            let mut state = http.state.lock();
+            state.era = state.era.wrapping_add(1);
+            let _dropped_unlocked = (state.link.take(), state.dial.take());
+            drop(state);
+        }
+    }
+}
+
+impl State {
+    fn ready_link(&self) -> Option<Link> {
+        self.link.as_ref().filter(|link| link.takes_calls()).cloned()
+    }
 }
 
 impl Http {
     pub fn ready_link(&self) -> Option<Link> {
-        self.state.lock().link.as_ref().filter(|link| link.takes_calls()).cloned()
+        self.state.lock().ready_link()
     }
 }
 
@@ -97,30 +124,25 @@ impl Node {
     pub fn is_unreachable(self: &Arc<Self>) -> bool {
         let Some(http) = self.http() else { return false };
         let unreachable = http.state.lock().unreachable;
-        if http.ready_link().is_none() {
-            drop(self.connect());
-        }
+        drop(self.connect());
         unreachable
     }
 
-    /// Dials, or joins the dial that is under way. It has a task of its own, so it ends even if its callers leave.
+    /// The connection that takes calls, which is dialled if there is none.
     pub fn connect(self: &Arc<Self>) -> impl Future<Output = Result<Link>> + use<> {
         let http = self.http().expect("only an HTTP node is dialled");
         let mut state = http.state.lock();
-        let dial = state.dial.get_or_insert_with(|| {
-            let (node, dialer, peer) = (Arc::downgrade(self), http.dialer.clone(), self.peer.clone());
-            let task = tokio::spawn(async move {
-                let dialled = dialer.link(&peer, node.clone()).await;
-                node.upgrade().map_or(dialled.clone(), |node| node.dialled(dialled))
-            });
-            let stopped = |_| Err(Error::new(ErrorKind::Connect, "the runtime is shutting down"));
-            AbortOnDropHandle::new(task).map(move |ended| ended.unwrap_or_else(stopped)).boxed().shared()
-        });
-        dial.clone()
+        match state.ready_link() {
+            Some(link) => std::future::ready(Ok(link)).left_future(),
+            None => self.dial(http, &mut state).right_future(),
+        }
     }
 
     pub fn succeeded(&self) {
-        self.health.succeeded();
+        // The last replies of a node that is going away are no reason to send it more.
+        if self.is_healthy() || self.http().and_then(Http::ready_link).is_some() {
+            self.health.succeeded();
+        }
     }
 
     pub fn failed(self: &Arc<Self>, error: &Error) {
@@ -153,23 +175,56 @@ impl Node {
         let (Some(http), Ok(runtime)) = (self.http(), tokio::runtime::Handle::try_current()) else { return };
         if self.health.eject() {
             EJECTIONS.inc();
-            tracing::info!(node = %Printable(self.address()), "avoiding a node: {}", Printable(cause));
-            http.state.lock().prober =
-                Some(AbortOnDropHandle::new(runtime.spawn(probe(Arc::downgrade(self)))));
+            let mut state = http.state.lock();
+            state.prober = Some(AbortOnDropHandle::new(runtime.spawn(probe(Arc::downgrade(self)))));
+            if state.logged.is_none_or(|logged| logged.elapsed() >= LOG_PERIOD) {
+                state.logged = Some(Instant::now());
+                drop(state);
+                tracing::info!(node = %Printable(self.address()), "avoiding a node: {}", Printable(cause));
+            }
         }
     }
 
-    fn dialled(self: Arc<Self>, dialled: Result<Link>) -> Result<Link> {
+    /// Dials, or joins the dial that is under way. It has a task of its own, so it ends even if its callers leave.
+    fn dial(self: &Arc<Self>, http: &Http, state: &mut State) -> Dial {
+        // Only a dial whose runtime stopped is still here after its end.
+        state.dial.take_if(|dial| dial.peek().is_some());
+        let era = state.era;
+        let dial = state.dial.get_or_insert_with(|| {
+            let (node, dialer, peer) = (Arc::downgrade(self), http.dialer.clone(), self.peer.clone());
+            let task = tokio::spawn(async move {
+                let dialled = dialer.link(&peer, node.clone()).await;
+                node.upgrade().map_or(dialled.clone(), |node| node.dialled(era, dialled))
+            });
+            let stopped = |_| Err(Error::new(ErrorKind::Connect, "the runtime is shutting down"));
+            AbortOnDropHandle::new(task).map(move |ended| ended.unwrap_or_else(stopped)).boxed().shared()
+        });
+        dial.clone()
+    }
+
+    fn dialled(self: Arc<Self>, era: u32, dialled: Result<Link>) -> Result<Link> {
         let Some(http) = self.http() else { return dialled };
         let mut state = http.state.lock();
+        if state.era != era {
+            return dialled;
+        }
         // The waiters keep the dial, and so this task, alive.
         let _dial = state.dial.take();
-        state.unreachable = dialled.is_err();
-        match (state.link.clone().filter(Link::takes_calls), dialled) {
+        let link = match (state.ready_link(), dialled) {
             (Some(current), Ok(_)) => Ok(current),
             (None, Ok(link)) => Ok(state.link.insert(link).clone()),
+            // It answers pings, and only has no room for another connection.
+            (Some(current @ Link::Mux(_)), Err(error)) if error.kind() == ErrorKind::Connect => Ok(current),
             (_, Err(error)) => Err(error),
-        }
+        };
+        state.unreachable = link.is_err();
+        drop(state);
+        // Calls with a short deadline, and hedged ones, have left by now and would never report it.
+        link.inspect_err(|error| {
+            if error.kind() == ErrorKind::Connect {
+                self.eject(error.message());
+            }
+        })
     }
 
     fn http(&self) -> Option<&Http> {
@@ -185,7 +240,9 @@ async fn probe(node: Weak<Node>) {
     let ejected = || node.upgrade().filter(|node| !node.is_healthy());
     while let Some(wait) = ejected().map(|node| node.health.next_probe()) {
         tokio::time::sleep(wait).await;
-        let Some(dial) = ejected().map(|node| node.connect()) else { return };
+        // Always a new connection, since its health check also tells whether the node is ready.
+        let dial = |node: Arc<Node>| node.http().map(|http| node.dial(http, &mut http.state.lock()));
+        let Some(dial) = ejected().and_then(dial) else { return };
         if let (Ok(_), Some(node)) = (dial.await, ejected()) {
             node.health.readmit();
             tracing::info!(node = %Printable(node.address()), "a node is back in use");

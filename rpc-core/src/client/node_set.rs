@@ -16,6 +16,7 @@ pub struct NodeSet {
     /// How many an operator has drained, or given no weight.
     pub resting: usize,
     pub equal_weights: bool,
+    pub heaviest: u32,
     pub turn: AtomicU64,
     /// Running totals of the weights.
     totals: Vec<u64>,
@@ -45,9 +46,10 @@ impl NodeSet {
         let weights = || members.iter().map(|member| u64::from(member.record.weight));
         let mut total = 0;
         let totals = weights().map(|weight| (total += weight, total).1).collect();
-        let equal_weights = weights().min() == weights().max();
+        let heaviest = members.iter().map(|member| member.record.weight).max().unwrap_or(0);
+        let equal_weights = weights().all(|weight| weight == u64::from(heaviest));
         let turn = AtomicU64::new(rand::random::<u32>().into());
-        Self { members, resting: resting.len(), equal_weights, turn, totals, ring: OnceLock::new() }
+        Self { members, resting: resting.len(), equal_weights, heaviest, turn, totals, ring: OnceLock::new() }
     }
 
     /// Healthy nodes come before ejected ones, untried before tried, and within those, preferred tags first.
@@ -87,14 +89,13 @@ impl NodeSet {
         self.totals.partition_point(|total| *total <= point)
     }
 
-    /// Points on a circle, a few for each unit of weight. They depend on addresses alone, so a restart keeps its keys.
+    /// Points on a circle, as many for each node. They depend on addresses alone, so a restart keeps its keys.
     pub fn ring(&self) -> &[(u64, u32)] {
-        const MOST_POINTS: u64 = 4000;
+        const POINTS: u64 = 200;
         self.ring.get_or_init(|| {
             let points = self.members.iter().zip(0..).flat_map(|(member, number)| {
                 let seed = stable_hash(member.record.address.as_bytes());
-                let count = (2 * u64::from(member.record.weight)).min(MOST_POINTS);
-                (0..count).map(move |point| (mix(seed.wrapping_add(point)), number))
+                (0..POINTS).map(move |point| (mix(seed.wrapping_add(point)), number))
             });
             let mut ring: Vec<_> = points.collect();
             ring.sort_unstable();

@@ -1,5 +1,6 @@
 //! The optional admin port: liveness, readiness and metrics, with no credential, for an orchestrator.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -7,24 +8,25 @@ use http::StatusCode;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::host::Host;
 use super::http::{METRICS_TEXT, PLAIN_TEXT, refuse_browsers, respond};
 use super::listener::accept;
 
-/// It has its own small limit, so that a flood on either port leaves the other working.
+/// It has its own small limit, so that a flood on either port leaves the other working. At the limit the oldest
+/// connection is closed, or a few silent ones would fail every probe and get the process killed.
 const MOST_CONNECTIONS: usize = 64;
 
 /// Serves until it is dropped, which is after the drain: a provider that drains is alive and not ready.
 pub async fn run(listener: TcpListener, host: Arc<Host>) {
-    let local_only = listener.local_addr().is_ok_and(|address| address.ip().is_loopback());
-    let mut connections = JoinSet::new();
+    let local_only = listener.local_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback());
+    let mut connections = VecDeque::<AbortOnDropHandle<_>>::new();
     loop {
         let socket = accept(&listener).await;
-        while connections.try_join_next().is_some() {}
+        connections.retain(|connection| !connection.is_finished());
         if connections.len() >= MOST_CONNECTIONS {
-            continue;
+            connections.pop_front();
         }
         let (host, patience) = (host.clone(), host.idle_timeout);
         let pages = hyper::service::service_fn(move |request| {
@@ -42,6 +44,7 @@ pub async fn run(listener: TcpListener, host: Arc<Host>) {
         });
         let connection =
             http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(socket), pages);
-        connections.spawn(tokio::time::timeout(patience, connection));
+        connections
+            .push_back(AbortOnDropHandle::new(tokio::spawn(tokio::time::timeout(patience, connection))));
     }
 }

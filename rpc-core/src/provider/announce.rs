@@ -50,7 +50,7 @@ pub fn advertised(
     }
     let remote = towards_registry.filter(|ip| !ip.to_canonical().is_loopback());
     let ip = match (bound.ip(), remote) {
-        (ip, Some(_)) if ip.is_loopback() => {
+        (ip, Some(_)) if ip.to_canonical().is_loopback() => {
             return Err(Error::config(format!(
                 "{bound} is loopback, and other machines that use this registry cannot reach it: `bind` another \
                  address, or set `advertise` if this is what you want"

@@ -84,13 +84,15 @@ impl Credentials {
         Ok(())
     }
 
-    /// `certified` is the name in the client's certificate, if it showed one.
+    /// `certified` is the name in the client's certificate, if it showed one. It is empty if that has none.
     pub fn check(&self, headers: &HeaderMap, certified: Option<&Arc<str>>) -> Result<Caller> {
         let refuse = |why: &str| Error::new(ErrorKind::Unauthenticated, why);
         if self.needs_certificate && certified.is_none() {
             return Err(refuse("this provider needs a client certificate"));
         }
-        let Some(tokens) = &self.tokens else { return Ok(Caller { name: certified.cloned(), token: None }) };
+        let Some(tokens) = &self.tokens else {
+            return Ok(Caller { name: certified.filter(|name| !name.is_empty()).cloned(), token: None });
+        };
         let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let Some((_, shown)) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
             return Err(refuse("this provider needs a token, as `Authorization: Bearer TOKEN`"));

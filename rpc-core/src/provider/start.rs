@@ -64,7 +64,10 @@ impl ProviderBuilder {
                 Some((address, AbortOnDropHandle::new(tokio::spawn(admin::run(listener, host.clone())))));
         }
         if let Some(registry) = self.registry {
-            let towards_registry = if self.advertise.is_some() { None } else { registry.local_ip().await? };
+            // Finding the route may need DNS, which must not stop a provider that knows its address.
+            let ip = provider.address.ip().to_canonical();
+            let known = self.advertise.is_some() || !(ip.is_loopback() || ip.is_unspecified());
+            let towards_registry = if known { None } else { registry.local_ip().await? };
             let address = advertised(self.advertise.as_deref(), provider.address, towards_registry)?;
             let records = host.table.hosted().into_iter().map(|hosted| Record {
                 instance: Some(host.instance.clone()),

@@ -71,12 +71,13 @@ impl Default for Dialer {
 }
 
 impl Dialer {
-    pub fn set_token(&self, token: &str) -> Result<()> {
+    /// Gives whether that is a change.
+    pub fn set_token(&self, token: &str) -> Result<bool> {
         let bearer = format!("Bearer {}", crate::settings::clean_token(token)?);
         let mut value = HeaderValue::try_from(bearer).map_err(|error| Error::config(error.to_string()))?;
         value.set_sensitive(true);
-        self.authorization.store(Some(Arc::new(value)));
-        Ok(())
+        let value = Some(Arc::new(value));
+        Ok(self.authorization.swap(value.clone()) != value)
     }
 
     pub async fn link(self: Arc<Self>, peer: &Peer, node: Weak<Node>) -> Result<Link> {
