@@ -1,4 +1,4 @@
-//! For tools that have no trait: calls in JSON, and a look at one node.
+//! For tools that have no trait: calls in JSON, a look at one node, and a look into a stored call.
 
 use std::sync::Arc;
 
@@ -8,12 +8,13 @@ use serde_json::value::RawValue;
 use super::call::{self, Arguments};
 use super::link::Peer;
 use super::proxy::{Route, Stub};
-use crate::codec::Value;
+use crate::codec::{Limits, Value, named_to_json};
 use crate::contract::Catalog;
 use crate::generated::Returned;
 use crate::registry::{Record, check_name};
+use crate::wire::envelope::{Address, CallHead, open_standalone};
 use crate::wire::protocol_error;
-use crate::{Client, Error, ErrorKind, Result, Streaming};
+use crate::{Client, Codec, Error, ErrorKind, Result, Streaming};
 
 /// A method that is known only by name. Its calls take the same path as a proxy's, with discovery and failover.
 #[derive(Clone, Debug)]
@@ -44,6 +45,20 @@ pub enum JsonReply {
 pub struct Inspector {
     client: Client,
     peer: Peer,
+}
+
+/// A binary request as a broker stores it, such as the body of a one-way call's dead letter.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct StoredCall {
+    /// The service's name.
+    pub service: String,
+    /// The service's version.
+    pub version: String,
+    /// The method's name on the wire.
+    pub method: String,
+    /// The arguments, for people to read: a value that JSON can't express is shown as the nearest one.
+    pub args: Box<RawValue>,
 }
 
 impl JsonMethod {
@@ -101,5 +116,23 @@ impl Inspector {
         let client = &self.client.0;
         let late = |_| Error::new(ErrorKind::Timeout, format!("no answer within {:?}", client.timeout));
         tokio::time::timeout(client.timeout, client.nodes.dialer.get(&self.peer, path)).await.map_err(late)?
+    }
+}
+
+impl StoredCall {
+    /// `None` if the message is not such a request.
+    pub fn read(message: Bytes) -> Option<Self> {
+        let (Address::Inline(target), _, arguments) =
+            open_standalone(message).and_then(CallHead::read).ok()?
+        else {
+            return None;
+        };
+        let json = match arguments.codec {
+            Codec::Json => arguments.bytes,
+            Codec::Named => named_to_json(&arguments.bytes, Limits::default()).ok()?.into(),
+            _ => return None,
+        };
+        let args = serde_json::from_slice(&json).ok()?;
+        Some(Self { service: target.service, version: target.version, method: target.method, args })
     }
 }
