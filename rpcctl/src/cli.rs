@@ -1,0 +1,120 @@
+//! The command line. Each command's own arguments are beside its code.
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{adjust, call, check, dead_letters, describe, list};
+use crate::console::Console;
+use crate::session::Connection;
+
+const OVERVIEW: &str = r#"Examples:
+  rpcctl list --registry redis://127.0.0.1:6379
+  rpcctl describe HelloService@1.0
+  rpcctl call HelloService@1.0 say_hello '{"name":"Ada"}'
+  rpcctl console
+
+Exit codes:
+  0  success
+  1  the call ran and failed, or the check found a conflict
+  2  bad arguments, input or settings; nothing was done
+  3  the call did not run, or the command could not be carried out
+  4  the outcome is unknown: the call may have run"#;
+
+/// See and call a running system, from a terminal or a browser
+#[derive(Parser)]
+#[command(name = "rpcctl", version, after_help = OVERVIEW)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print JSON, one value a line, for scripts
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show services, versions and nodes, with their weight, tags and health
+    #[command(after_help = "Examples:
+  rpcctl list
+  rpcctl list HelloService --watch
+  rpcctl list --json | jq -r '.[] | select(.health == \"down\").address'")]
+    List(list::List),
+
+    /// Show a service's methods, docs and types, with a sample call for each method
+    #[command(after_help = "Examples:
+  rpcctl describe HelloService@1.0
+  rpcctl describe HelloService say_hello
+  rpcctl describe --registry static://127.0.0.1:7000")]
+    Describe(describe::Describe),
+
+    /// Call a method with JSON arguments, and print its reply or its stream
+    #[command(after_help = r#"Examples:
+  rpcctl call HelloService@1.0 say_hello '{"name":"Ada"}'
+  rpcctl call HelloService say_hello '["Ada"]' --node 127.0.0.1:7000
+  rpcctl call Shop@1.0 place @order.json --amqp amqp://127.0.0.1
+  jq .order event.json | rpcctl call Shop@1.0 place -
+
+Exit codes: 0 success, 1 it ran and failed, 2 bad input, 3 it did not run, 4 it may have run"#)]
+    Call(call::Call),
+
+    /// Compare the contract snapshot of a build with what is live, before deploying that build
+    #[command(after_help = "Examples:
+  rpcctl check contracts/hello.json
+  rpcctl check contracts/*.json --allow breaks-old-providers
+
+Exit codes: 0 compatible, 1 not compatible, 2 bad snapshot, 3 it could not be checked")]
+    Check(check::Check),
+
+    /// Take nodes out of rotation; their calls in flight go on
+    #[command(after_help = "Examples:
+  rpcctl drain 10.0.0.7:7000
+  rpcctl drain 5f0c9a1e 77b2d4c8")]
+    Drain(adjust::Nodes),
+
+    /// Put drained nodes back into rotation
+    #[command(after_help = "Examples:
+  rpcctl resume 10.0.0.7:7000")]
+    Resume(adjust::Nodes),
+
+    /// Set a node's share of the calls
+    #[command(after_help = "Examples:
+  rpcctl weight 10.0.0.7:7000 10
+  rpcctl weight 10.0.0.7:7000 reset")]
+    Weight(adjust::Weight),
+
+    /// List or replay the messages that a service or an event queue gave up on
+    #[command(after_help = "Examples:
+  rpcctl dead-letters list Mailer@1.0 --amqp amqp://127.0.0.1
+  rpcctl dead-letters replay orders.billing --all")]
+    DeadLetters(dead_letters::DeadLetters),
+
+    /// Serve a live web console on loopback
+    #[command(after_help = "Examples:
+  rpcctl console
+  rpcctl console --port 7070 --interval 5s")]
+    Console(Console),
+
+    /// Print a completion script for a shell
+    #[command(after_help = "Examples:
+  source <(rpcctl completions bash)
+  rpcctl completions fish > ~/.config/fish/completions/rpcctl.fish")]
+    Completions {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Parses a time above zero, such as `500ms`.
+pub fn duration(text: &str) -> Result<std::time::Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(time) if (1..=86_400_000).contains(&time.as_millis()) => Ok(time),
+        Ok(_) => Err("it must be from 1ms to 24h".into()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+/// Parses `KEY=VALUE`.
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}

@@ -1,1 +1,0 @@
-//! See and call a running system, from a terminal or a browser.

@@ -1,0 +1,95 @@
+//! What the console's server lets in. `scripts/test-console` drives the page.
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::support::*;
+
+struct Console {
+    _process: Running,
+    host: String,
+    key: String,
+}
+
+impl Console {
+    async fn start(system: &System) -> Self {
+        let mut process = Running::start(system.command(&["console"]).env("RPC_TOKEN", "s3cret"));
+        let url = process.line().await;
+        let (host, key) = url.strip_prefix("http://").unwrap().split_once("/#key=").unwrap();
+        Self { _process: process, host: host.into(), key: format!("x-console-key: {key}") }
+    }
+
+    /// The whole response. A body makes it a POST.
+    async fn request(&self, path: &str, headers: &[&str], body: &str) -> String {
+        let (method, headers, length) =
+            (if body.is_empty() { "GET" } else { "POST" }, headers.join("\r\n"), body.len());
+        let request = format!(
+            "{method} {path} HTTP/1.0\r\n{headers}\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n{body}"
+        );
+        let (mut socket, mut response) = (TcpStream::connect(&self.host).await.unwrap(), String::new());
+        socket.write_all(request.as_bytes()).await.unwrap();
+        within("a response", socket.read_to_string(&mut response)).await.unwrap();
+        assert!(!response.contains("s3cret"));
+        response
+    }
+}
+
+#[tokio::test]
+async fn only_its_own_page_with_its_key_gets_in() {
+    let system = System::start().await;
+    let provider = system.provider().token("ops", "s3cret").service(HelloServiceServer::new(Playground));
+    let _provider = provider.start().await.unwrap();
+    let console = Console::start(&system).await;
+    let (host, origin, key) =
+        (&format!("host: {}", console.host), &format!("origin: http://{}", console.host), &console.key);
+    let call = r#"{"service": "HelloService", "version": "1.0", "method": "say_hello", "args": "[\"Ada\"]"}"#;
+
+    let requests =
+        [("/api/state", ""), ("/api/contract?service=HelloService&version=1.0", ""), ("/api/call", call)];
+    for (path, body) in requests {
+        let cases: [(&[&str], _); 8] = [
+            (&[host, origin, key], "200"),
+            (&["host: localhost:9", "origin: http://localhost:9", key], "200"),
+            (&[host, origin], "401"),
+            (&[host, origin, "x-console-key: 0"], "401"),
+            (&[host, "origin: http://127.0.0.1:9", key], "403"),
+            (&[host, "origin: null", key], "403"),
+            (&["host: localhost.example", "origin: http://localhost.example", key], "403"),
+            (&[key], "403"),
+        ];
+        for (headers, status) in cases {
+            let response = console.request(path, headers, body).await;
+            assert_eq!(&response[9..12], status, "{path} {headers:?}");
+            assert_eq!(response.contains("Hello"), status == "200", "{response}");
+        }
+    }
+    let page = console.request("/", &[host], "").await;
+    assert_has(&page, "content-security-policy: default-src 'none';");
+    assert!(!page.contains(&key["x-console-key: ".len()..]));
+}
+
+#[tokio::test]
+async fn the_page_cannot_aim_a_call_at_an_unlisted_address() {
+    let system = System::start().await;
+    let _provider = system.hello().await;
+    let console = Console::start(&system).await;
+    let stranger = TcpListener::bind("127.0.0.1:0").await.unwrap().into_std().unwrap();
+    let call = json!({"service": "HelloService", "version": "1.0", "method": "say_hello", "args": "{}", "node": stranger.local_addr().unwrap()});
+    assert_has(
+        &console.request("/api/call", &["host: localhost", &console.key], &call.to_string()).await,
+        "has no node",
+    );
+    assert_eq!(stranger.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}
+
+#[tokio::test]
+async fn it_listens_only_on_loopback_and_names_a_port_that_is_taken() {
+    let refused = run(&["console", "--host", "0.0.0.0", "--registry", "nonsense"]).await;
+    assert_eq!(refused.code, 2);
+    assert_has(&refused.err, "only on a loopback");
+    let taken = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = taken.local_addr().unwrap().port().to_string();
+    run(&["console", "--port", &port, "--registry", "memory://"])
+        .await
+        .fails(3, &format!("cannot listen on 127.0.0.1:{port}"));
+}

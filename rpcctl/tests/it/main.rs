@@ -1,0 +1,13 @@
+//! The real binary, against real providers, Redis and RabbitMQ.
+
+mod access;
+mod adjust;
+mod amqp;
+mod call;
+mod console;
+mod contracts;
+mod list;
+#[path = "../../examples/playground/services.rs"]
+mod services;
+mod support;
+mod usage;
