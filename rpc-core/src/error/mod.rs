@@ -37,6 +37,8 @@ struct Inner {
     /// The call that failed and the nodes it tried. Only an error that came out of a proxy has one.
     call: Option<String>,
     metadata: Metadata,
+    /// It was made by [`Error::unavailable`].
+    refusal: bool,
     /// A test asked for this outcome, so the provider does not work out the true one.
     injected: bool,
 }
@@ -55,6 +57,7 @@ impl Error {
             doubt_below: false,
             call: None,
             metadata: Metadata::new(),
+            refusal: false,
             injected: false,
         }))
     }
@@ -65,8 +68,13 @@ impl Error {
     }
 
     /// The handler has done nothing, and another node may try. Never return it after a side effect.
+    ///
+    /// Only the handler can know that. A library that it calls makes its errors with [`new`](Self::new), which never
+    /// lets a handler's call be repeated.
     pub fn unavailable(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Unavailable, message)
+        let mut error = Self::new(ErrorKind::Unavailable, message);
+        error.0.refusal = true;
+        error
     }
 
     /// Sets the outcome. This is for transports and test fakes: a provider works out a handler's outcome itself.
@@ -142,7 +150,7 @@ impl Error {
 
     /// Whether this is a handler's own [`Error::unavailable`], not one that it got from a call.
     pub(crate) fn is_refusal(&self) -> bool {
-        self.0.kind == ErrorKind::Unavailable && self.0.outcome == Outcome::NotRun && self.0.call.is_none()
+        self.0.refusal && self.0.outcome == Outcome::NotRun && self.0.call.is_none()
     }
 
     /// The error as the next hop up sees it when a handler returns it.
@@ -157,6 +165,9 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.in_doubt() {
+            nested::note(self);
+        }
         if let Some(call) = &self.0.call {
             write!(f, "{}: ", Printable(call))?;
         }
@@ -201,8 +212,9 @@ impl<T, E: Into<BoxError>> ResultExt<T> for Result<T, E> {
 #[track_caller]
 fn hide(error: &(dyn std::error::Error + 'static)) -> Error {
     let chain = std::iter::successors(Some(error), |error| error.source());
-    let text = with_causes(error);
-    let in_doubt = chain.filter_map(|error| error.downcast_ref::<Error>()).any(Error::in_doubt);
+    // anyhow and `#[error(transparent)]` leave the error that they wrap out of the chain, but they do display it.
+    let (text, displayed) = find_nested(|| with_causes(error));
+    let in_doubt = chain.filter_map(|error| error.downcast_ref()).chain(&displayed).any(Error::in_doubt);
     let reference = format!("{:08x}", rand::random::<u32>());
     tracing::error!(%reference, at = %std::panic::Location::caller(), "internal error: {}", Printable(text));
     Error::new(ErrorKind::Internal, format!("internal error; the provider logged it as {reference}"))

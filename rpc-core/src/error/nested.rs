@@ -22,7 +22,8 @@ thread_local! {
     static FOUND: RefCell<Option<Vec<Error>>> = const { RefCell::new(None) };
 }
 
-/// Runs `encode`, and also returns the errors that it serialized. Only serde can see into a user's error type.
+/// Runs `encode`, and also returns the errors that it serialized, and those in doubt that it displayed. Nothing else
+/// can see into a user's error type.
 pub(crate) fn find_nested<T>(encode: impl FnOnce() -> T) -> (T, Vec<Error>) {
     struct Stop;
     impl Drop for Stop {
@@ -35,9 +36,14 @@ pub(crate) fn find_nested<T>(encode: impl FnOnce() -> T) -> (T, Vec<Error>) {
     (encode(), FOUND.take().unwrap_or_default())
 }
 
+pub(super) fn note(error: &Error) {
+    // An error may be displayed while its thread ends.
+    let _ = FOUND.try_with(|found| found.borrow_mut().iter_mut().for_each(|found| found.push(error.clone())));
+}
+
 impl Serialize for Error {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        FOUND.with_borrow_mut(|found| found.iter_mut().for_each(|found| found.push(self.clone())));
+        note(self);
         let sent = self.passed_up();
         Form { kind: sent.kind().as_str().into(), in_doubt: sent.in_doubt(), message: sent.0.message }
             .serialize(serializer)
