@@ -108,13 +108,14 @@ impl Host {
         let binding =
             route.and_then(|route| Binding::new(route, Expects { takes_stream: lines, ..Expects::JSON }));
         let bytes = call.args.map(|args| body.slice_ref(args.get().as_bytes())).unwrap_or_default();
+        let binding = binding.map_err(refuse)?;
         let head = CallHead {
             call_id: CallId::random(),
-            timeout: extras.timeout,
+            timeout: extras.timeout.or(binding.route.spec.timeout),
             repeat: false,
             metadata: extras.metadata,
         };
-        binding.map_err(refuse)?.admit(head, Encoded { codec: Codec::Json, bytes }, caller, now)
+        binding.admit(head, Encoded { codec: Codec::Json, bytes }, caller, now)
     }
 }
 

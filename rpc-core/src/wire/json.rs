@@ -41,10 +41,11 @@ struct Cause<'a> {
 
 impl<'a> Call<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self> {
-        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-        serde_json::from_slice(body).map_err(|error| {
-            Error::new(ErrorKind::BadRequest, format!("the request is not a call in JSON: {error}"))
-        })
+        let bad = |problem| Error::new(ErrorKind::BadRequest, problem);
+        let text =
+            str::from_utf8(body).map_err(|error| bad(format!("the request must be UTF-8: {error}")))?;
+        serde_json::from_str(text.strip_prefix('\u{feff}').unwrap_or(text))
+            .map_err(|error| bad(format!("the request is not a call in JSON: {error}")))
     }
 }
 

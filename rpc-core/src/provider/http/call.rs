@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, Request, Response, StatusCode};
+use http::{HeaderMap, Request, Response, StatusCode, Version};
 use hyper::body::Body;
 use tokio::time::Instant;
 
@@ -22,6 +22,9 @@ use crate::wire::BINARY_TYPE;
 use crate::{Error, ErrorKind, Result, trace};
 
 const TIMEOUT_HEADER: &str = "rpc-timeout-ms";
+
+const NO_STREAMS: &str =
+    "over HTTP/1.0 a broken stream would look complete: use HTTP/1.1, also from any proxy";
 
 pub async fn post<B>(
     host: &Arc<Host>,
@@ -40,7 +43,8 @@ where
             return Ok(failure(StatusCode::UNSUPPORTED_MEDIA_TYPE, &error));
         }
     };
-    let binary = extras.is_none();
+    let (binary, timeout) = (extras.is_none(), extras.as_ref().and_then(|extras| extras.timeout));
+    let version = request.version();
     let admitted = {
         let body = body::read(host, request).await?;
         // The drain may have begun while the body was arriving.
@@ -52,9 +56,22 @@ where
     };
     let finished = match admitted {
         Ok(job) if job.route().spec.oneway => Box::pin(job.accept()).await,
+        Ok(job) if job.route().spec.streams && version < Version::HTTP_11 => {
+            job.route().metrics.refused(ErrorKind::Unsupported);
+            Error::new(ErrorKind::Unsupported, NO_STREAMS).into()
+        }
         Ok(job) => {
-            let cancellable = job.route().spec.cancellable;
-            run_to_end(job.run(), cancellable).await
+            let spec = job.route().spec;
+            let running = run_to_end(job.run(), spec.cancellable);
+            // A Rust client watches its own deadline.
+            match timeout.or(spec.timeout).filter(|_| !binary) {
+                None => running.await,
+                Some(timeout) => {
+                    Box::pin(tokio::time::timeout(timeout, running)).await.unwrap_or_else(|_| {
+                        Error::new(ErrorKind::Timeout, format!("no answer within {timeout:?}")).into()
+                    })
+                }
+            }
         }
         Err(refusal) => refusal.into(),
     };
