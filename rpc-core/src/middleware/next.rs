@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tower::buffer::Buffer;
 use tower::util::BoxService;
 use tower::{Layer, Service, ServiceExt};
@@ -34,6 +35,10 @@ enum Inner {
     /// Cloned, so behind a buffer. Its task starts at the first call, when there is sure to be a runtime.
     Shared(Arc<LazyLock<Shared, Box<dyn FnOnce() -> Shared + Send>>>),
 }
+
+/// Turns away a call whose deadline passed while it waited in line. It would otherwise use up a turn of a rate
+/// limit, and a line that had once grown too long would hold only such calls from then on.
+struct SkipLate(Boxed);
 
 /// Any tower layer whose service takes a [`Request`] and gives a [`Response`].
 ///
@@ -87,7 +92,7 @@ impl Clone for Next {
         let shared = match std::mem::replace(&mut *inner, Inner::End) {
             Inner::End => return Self(Mutex::new(Inner::End)),
             Inner::Owned(service) => {
-                Arc::new(LazyLock::new(Box::new(|| Buffer::new(service, LINE)) as Box<_>))
+                Arc::new(LazyLock::new(Box::new(|| Buffer::new(SkipLate(service), LINE)) as Box<_>))
             }
             Inner::Shared(shared) => shared,
         };
@@ -111,15 +116,34 @@ impl Service<Request> for Next {
     fn call(&mut self, request: Request) -> Answer {
         match self.0.get_mut() {
             Inner::End => request.proceed(),
-            // This may run on a buffer's task, which every later call needs.
-            Inner::Owned(service) => {
-                catch_unwind(AssertUnwindSafe(|| service.call(request))).unwrap_or_else(|_| {
-                    async { Err(Error::new(ErrorKind::Middleware, "a layer panicked")) }.boxed()
-                })
-            }
+            Inner::Owned(service) => guarded_call(service, request),
             Inner::Shared(shared) => Shared::clone(shared).oneshot(request).map_err(from_layer).boxed(),
         }
     }
+}
+
+impl Service<Request> for SkipLate {
+    type Response = Response;
+    type Error = Error;
+    type Future = Answer;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        self.0.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request) -> Answer {
+        if request.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
+            let late = Error::new(ErrorKind::Timeout, "the deadline passed while the call waited in a layer");
+            return async { Err(late) }.boxed();
+        }
+        guarded_call(&mut self.0, request)
+    }
+}
+
+/// This may run on a buffer's task, which every later call needs.
+fn guarded_call(service: &mut Boxed, request: Request) -> Answer {
+    catch_unwind(AssertUnwindSafe(|| service.call(request)))
+        .unwrap_or_else(|_| async { Err(Error::new(ErrorKind::Middleware, "a layer panicked")) }.boxed())
 }
 
 impl<L, S> Middleware for L
