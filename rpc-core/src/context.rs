@@ -39,7 +39,13 @@ pub struct Context(Option<Arc<Inner>>);
 struct Inner {
     head: Head,
     span: Span,
-    reply: Mutex<Metadata>,
+    reply: ReplyMetadata,
+}
+
+enum ReplyMetadata {
+    Own(Mutex<Metadata>),
+    /// That of the context from which this one was made.
+    Of(Context),
 }
 
 /// All of a call but its target and arguments.
@@ -118,13 +124,13 @@ impl Context {
 
     /// Sends a pair back with the reply. Outside a handler it does nothing.
     pub fn set_reply_metadata(&self, key: impl Into<String>, value: impl Into<String>) {
-        if let Some(inner) = &self.0 {
-            inner.reply.lock().insert(key, value);
+        if let Some(reply) = self.reply() {
+            reply.lock().insert(key, value);
         }
     }
 
     pub(crate) fn of(head: Head, span: Span) -> Self {
-        Self(Some(Arc::new(Inner { head, span, reply: Mutex::default() })))
+        Self(Some(Arc::new(Inner { head, span, reply: ReplyMetadata::Own(Mutex::default()) })))
     }
 
     pub(crate) fn enter<T>(self, work: impl FnOnce() -> T) -> T {
@@ -136,13 +142,25 @@ impl Context {
     }
 
     pub(crate) fn take_reply_metadata(&self) -> Metadata {
-        self.0.as_ref().map(|inner| std::mem::take(&mut *inner.reply.lock())).unwrap_or_default()
+        self.reply().map(|reply| std::mem::take(&mut *reply.lock())).unwrap_or_default()
     }
 
     pub(crate) fn changed(&self, change: impl FnOnce(&mut Head)) -> Self {
         let mut head = self.head().cloned().unwrap_or_default();
         change(&mut head);
-        Self::of(head, self.span().cloned().unwrap_or_else(Span::none))
+        let first = match self.0.as_deref() {
+            Some(Inner { reply: ReplyMetadata::Of(first), .. }) => first,
+            _ => self,
+        };
+        let span = self.span().cloned().unwrap_or_else(Span::none);
+        Self(Some(Arc::new(Inner { head, span, reply: ReplyMetadata::Of(first.clone()) })))
+    }
+
+    fn reply(&self) -> Option<&Mutex<Metadata>> {
+        match &self.0.as_ref()?.reply {
+            ReplyMetadata::Own(reply) => Some(reply),
+            ReplyMetadata::Of(first) => first.reply(),
+        }
     }
 
     fn head(&self) -> Option<&Head> {

@@ -39,6 +39,8 @@ use crate::middleware::{Next, Request, Response, from_fn};
 use crate::{Client, Error, ErrorKind, Outcome, Provider, Proxy, Result, Server};
 
 /// Makes the calls of one test proxy slow, or fail.
+///
+/// A `oneway` call is answered as its handler starts, so its delay comes first, and after a fault it does not run.
 #[derive(Clone, Debug, Default)]
 pub struct Faults(Arc<Mutex<Plan>>);
 
@@ -68,7 +70,11 @@ fn connect<P: Proxy>(server: Server<P>, faults: Option<Faults>) -> P {
     let version = server.hosted_version().to_owned();
     let (mut provider, mut client) = (Provider::builder().service(server), Client::builder());
     if let Some(faults) = faults {
-        provider = provider.layer(from_fn(move |request, next| faults.clone().inject(request, next)));
+        provider = provider.layer(from_fn(move |request: Request, next| {
+            let mut methods = P::definition().spec.methods.iter();
+            let oneway = methods.any(|method| method.oneway && method.name == request.method());
+            faults.clone().inject(request, next, oneway)
+        }));
         client = client.retries(0);
     }
     let client = provider.in_process().and_then(|provider| client.in_process(Arc::new(provider)).build());
@@ -92,7 +98,7 @@ impl Faults {
         self.0.lock().failures.push_back((Outcome::Unknown, false));
     }
 
-    async fn inject(self, request: Request, next: Next) -> Result<Response> {
+    async fn inject(self, request: Request, next: Next, oneway: bool) -> Result<Response> {
         let (delay, failure) = {
             let mut plan = self.0.lock();
             (plan.delay, plan.failures.pop_front())
@@ -105,14 +111,18 @@ impl Faults {
             };
             Err(Error::new(kind, "a fault that the test asked for").injected())
         };
+        let wait = async |now: bool| {
+            if now && !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
+        };
+        wait(oneway).await;
         let result = match failure {
             None => next.run(request).await,
-            Some((outcome, false)) => fault(outcome),
-            Some((outcome, true)) => (next.run(request).await, fault(outcome)).1,
+            Some((outcome, true)) if !oneway => (next.run(request).await, fault(outcome)).1,
+            Some((outcome, _)) => fault(outcome),
         };
-        if !delay.is_zero() {
-            tokio::time::sleep(delay).await;
-        }
+        wait(!oneway).await;
         result
     }
 }
