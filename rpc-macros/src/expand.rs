@@ -85,8 +85,8 @@ pub fn proxy_and_dispatch(service: &Service) -> TokenStream {
                     Self(__rpc_stub)
                 }
 
-                fn stub(&self) -> &#core::generated::Stub {
-                    &self.0
+                fn stub(__rpc_proxy: &Self) -> &#core::generated::Stub {
+                    &__rpc_proxy.0
                 }
             }
 
@@ -223,9 +223,11 @@ fn call(method: &Method, number: &Ident, core: &TokenStream) -> TokenStream {
             Passing::OptionalReference => quote!(#ident.map(#to_owned)),
         }
     });
+    // The user's own token: in a trait that a `macro_rules!` wrote, ours would be another `self`.
+    let this = signature.receiver().map(|receiver| receiver.self_token);
     quote! {
         #signature {
-            self.0.call(
+            #this.0.call(
                 __RpcMethod::#number as ::core::primitive::usize,
                 #core::generated::values([#(#core::generated::Value::new(#values)),*]),
             )

@@ -21,7 +21,7 @@ pub trait Proxy: Sized + Send + Sync + 'static {
     /// A proxy to the same service whose calls use these options.
     #[must_use]
     fn with_defaults(&self, options: CallOptions) -> Self {
-        let Inner { client, route, options: base } = &*self.stub().0;
+        let Inner { client, route, options: base } = &*Self::stub(self).0;
         Self::from_stub(Stub::new(client.clone(), route.clone(), options.over(base)))
     }
 
@@ -29,8 +29,9 @@ pub trait Proxy: Sized + Send + Sync + 'static {
     fn definition() -> &'static Definition;
     #[doc(hidden)]
     fn from_stub(stub: Stub) -> Self;
+    /// Not a method, so that it cannot clash with one of the service's.
     #[doc(hidden)]
-    fn stub(&self) -> &Stub;
+    fn stub(proxy: &Self) -> &Stub;
 }
 
 impl<P: Proxy> Described for P {
