@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 
 use crate::codec::{Codec, Input, Limits, Payload, Value, ValueType};
+use crate::wire::arrivals::Arrivals;
 use crate::wire::envelope::{self, Address, CallHead, Reply};
 use crate::wire::frame::Kind;
 use crate::wire::json;
@@ -43,7 +44,8 @@ pub fn envelopes(data: &[u8]) {
     let lane = Lane::new(1, Outbox::new(Box::new(tokio::io::sink())).into(), 0, WINDOW);
     let _ = [Kind::Credit, Kind::Items, Kind::End].map(|kind| lane.receive(kind, bytes.clone()));
     lane.end(Ok(()));
-    let count = futures_util::StreamExt::count(lane.arrivals(()).map(|item| item));
+    let count =
+        futures_util::StreamExt::count(Arrivals::new(lane, ()).typed::<Box<serde_json::value::RawValue>>());
     assert!(futures_util::FutureExt::now_or_never(count).is_some_and(|count| count <= data.len()));
 }
 

@@ -19,6 +19,7 @@ pub use crate::codec::Value;
 use crate::codec::{Parameter, Parameters, ValueType, Values};
 use crate::contract::{MethodSpec, ServiceSpec};
 use crate::streaming::Items;
+use crate::wire::arrivals::Arrivals;
 use crate::{Error, ErrorKind, Streaming};
 
 const TYPED: &str = "a value has the type that its method declared";
@@ -39,15 +40,17 @@ pub(crate) struct Glue {
 pub(crate) struct StreamArgument {
     pub position: usize,
     pub erase: fn(Value) -> Returned,
-    pub restore: fn(Items) -> Value,
+    pub restore: fn(Box<Arrivals>) -> Value,
 }
 
 /// What a method returned, with its types erased.
 pub enum Returned {
     /// `Ok` with a value.
     Value(Value),
-    /// `Ok` with a stream.
+    /// `Ok` with a stream, to send.
     Stream(Items),
+    /// `Ok` with a stream that is being received.
+    Arrived(Box<Arrivals>),
     /// `Err` of the user's own type.
     UserError(Value),
     /// An error of the framework's type.
@@ -114,7 +117,7 @@ impl MethodBuilder<'_> {
             self.glue.input = Some(StreamArgument {
                 position: self.parameters.len(),
                 erase: |value| value.take::<T>().expect(TYPED).erase(),
-                restore: |items| Value::new(T::restore(Returned::Stream(items))),
+                restore: |items| Value::new(T::restore(Returned::Arrived(items))),
             });
         } else {
             let parameter = Parameter::new(name, T::value_type());
@@ -172,12 +175,12 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Travels for Stream
     }
 
     fn erase(self) -> Returned {
-        Returned::Stream(self.map_items(Value::new).into_inner())
+        Returned::Stream(Items::new(self))
     }
 
     fn restore(returned: Returned) -> Self {
-        let Returned::Stream(items) = returned else { unreachable!("{TYPED}") };
-        Streaming::from_inner(items).map_items(|value| value.take().expect(TYPED))
+        let Returned::Arrived(items) = returned else { unreachable!("{TYPED}") };
+        items.typed()
     }
 }
 
@@ -290,8 +293,11 @@ pub fn boxed<'a, T>(future: impl Future<Output = T> + Send + 'a) -> BoxFuture<'a
     Box::pin(future)
 }
 
+#[inline]
 pub fn values<const N: usize>(values: [Value; N]) -> Values {
-    values.into_iter().collect()
+    let mut all = Values::new();
+    values.into_iter().for_each(|value| all.push(value));
+    all
 }
 
 pub fn lend<T: ToOwned + ?Sized>(owned: &T::Owned) -> &T {

@@ -1,17 +1,17 @@
 //! One attempt on one node: choose the codec, encode, send, and tell the node how it went.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use tokio::time::Instant;
 
 use super::call::{Arguments, Call};
-use super::link::{Link, OpenCall};
+use super::link::Link;
 use super::node::{Node, Way};
 use crate::codec::Payload;
 use crate::transport::{self, Transport};
+use crate::wire::arrivals::Arrivals;
 use crate::wire::envelope::{CallHead, Encoded, Reply, Status, Target, open_standalone};
-use crate::wire::lane::Arrivals;
 use crate::wire::{codec_error, protocol_error, too_large};
 use crate::{CallId, Codec, Error, ErrorKind, Metadata, Outcome, Result, trace};
 
@@ -19,12 +19,14 @@ use crate::{CallId, Codec, Error, ErrorKind, Metadata, Outcome, Result, trace};
 pub struct Answer {
     pub metadata: Metadata,
     pub body: Body,
+    /// When it came.
+    pub at: Instant,
 }
 
 pub enum Body {
     Value(Encoded),
     UserError(Encoded),
-    Stream(Box<Arrivals<OpenCall>>),
+    Stream(Box<Arrivals>),
     Accepted,
 }
 
@@ -56,11 +58,12 @@ pub async fn run(call: &Call<'_>, node: Arc<Node>) -> Result<Answer, Failure> {
         let mut log = call.progress.log.lock();
         let untried = !log.tried.iter().any(|tried| Arc::ptr_eq(tried, &node));
         log.tried.push(node.clone());
+        call.progress.attempted.store(true, Relaxed);
         (log.tried.len() - 1, untried)
     };
     let span = trace::attempt(call.span, index as u32 + 1, node.address());
     let traced = trace::with_trace(&span, &call.head.metadata);
-    let mut load = Load::new(&node, call.head.deadline);
+    let mut load = Load::new(&node, call.progress.now(), call.head.deadline);
 
     let wanted = match call.arguments {
         Arguments::Json(_) => Codec::Json,
@@ -80,11 +83,11 @@ pub async fn run(call: &Call<'_>, node: Arc<Node>) -> Result<Answer, Failure> {
         },
     };
 
-    load.end(result.as_ref().err());
+    load.end(&result);
     match result.as_ref().map_or_else(Error::outcome, |_| Outcome::Ran) {
         Outcome::NotRun => outgoing.refused(),
         Outcome::Unknown => {}
-        Outcome::Ran => call.progress.log.lock().answered = Some(index),
+        Outcome::Ran => call.progress.answered.store(index as u32 + 1, Relaxed),
     }
     result.map_err(|error| {
         trace::record_failure(&span, &error);
@@ -142,7 +145,7 @@ async fn over_transport(transport: &dyn Transport, outgoing: &mut Outgoing<'_>) 
     }
 }
 
-fn answer(reply: Reply<Encoded>, stream: Option<Box<Arrivals<OpenCall>>>) -> Result<Answer> {
+fn answer(reply: Reply<Encoded>, stream: Option<Box<Arrivals>>) -> Result<Answer> {
     let body = match (reply.status, stream) {
         (Status::Value(value), _) => Body::Value(value),
         (Status::UserError { payload, .. }, _) => Body::UserError(payload),
@@ -153,7 +156,7 @@ fn answer(reply: Reply<Encoded>, stream: Option<Box<Arrivals<OpenCall>>>) -> Res
             return Err(protocol_error("a reply that does not fit the call"));
         }
     };
-    Ok(Answer { metadata: reply.metadata, body })
+    Ok(Answer { metadata: reply.metadata, body, at: Instant::now() })
 }
 
 impl<'a> Outgoing<'a> {
@@ -170,14 +173,14 @@ impl<'a> Outgoing<'a> {
             (Arguments::Json(json), _) => Payload::from_bytes(Codec::Json, json.clone()),
             (Arguments::Typed(_), None) => unreachable!("only a generated proxy has typed arguments"),
         };
-        self.call.progress.log.lock().request_codec = Some(payload.codec());
+        self.call.progress.request_codec.store(payload.codec().to_byte(), Relaxed);
         Ok(payload)
     }
 
     /// The head to write, just before writing it. From here the call may have run.
     pub fn send(&mut self) -> Result<CallHead<&'a Metadata>> {
         let (head, progress) = (self.call.head, self.call.progress);
-        let timeout = head.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let timeout = head.deadline.map(|deadline| deadline.saturating_duration_since(progress.now()));
         if timeout.is_some_and(|timeout| timeout.is_zero()) {
             let error = Error::new(ErrorKind::Timeout, "the deadline passed before the call was sent");
             return Err(error.with_outcome(Outcome::NotRun));
@@ -208,16 +211,18 @@ impl<'a> Outgoing<'a> {
 }
 
 impl<'a> Load<'a> {
-    fn new(node: &'a Arc<Node>, deadline: Option<Instant>) -> Self {
+    fn new(node: &'a Arc<Node>, start: Instant, deadline: Option<Instant>) -> Self {
         node.load.begin();
-        Self { node, start: Instant::now(), deadline, ended: false }
+        Self { node, start, deadline, ended: false }
     }
 
-    fn end(&mut self, error: Option<&Error>) {
+    fn end(&mut self, result: &Result<Answer>) {
         self.ended = true;
-        match error.filter(|error| error.outcome() != Outcome::Ran) {
+        match result.as_ref().err().filter(|error| error.outcome() != Outcome::Ran) {
             None => {
-                self.node.load.sample(self.start, Instant::now());
+                self.node
+                    .load
+                    .sample(self.start, result.as_ref().map_or_else(|_| Instant::now(), |answer| answer.at));
                 self.node.succeeded();
             }
             Some(error) => self.node.failed(error),

@@ -15,9 +15,9 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
+
 use parking_lot::Mutex;
-use serde_json::value::RawValue;
+
 use tokio::time::{Instant, Sleep};
 use tracing::Span;
 
@@ -27,11 +27,12 @@ use super::options::Scope;
 use super::progress::Progress;
 use super::proxy::{Method, Route, Stub};
 use super::{CallInfo, CallOptions, Shared, retry};
-use crate::codec::{Limits, Value, ValueType, Values};
+use crate::codec::{Limits, Values};
 use crate::context::{Head, after};
 use crate::generated::Returned;
 use crate::middleware::{Next, Request, Response};
 use crate::streaming::Items;
+use crate::wire::arrivals::Reading;
 use crate::wire::envelope::Encoded;
 use crate::wire::{foreign_error, protocol_error};
 use crate::{CallId, Codec, Context, Error, ErrorKind, Outcome, Result, trace};
@@ -81,7 +82,7 @@ pub async fn run(stub: &Stub, number: usize, arguments: Arguments, input: Option
     let (own, shared);
     let progress: &Progress;
     let answer = if route.layers.is_empty() {
-        own = Progress::default();
+        own = Progress::new(start);
         progress = &own;
         let input = &Mutex::new(input);
         let call = Call {
@@ -95,21 +96,25 @@ pub async fn run(stub: &Stub, number: usize, arguments: Arguments, input: Option
             span: &span,
             progress,
         };
-        within(start, deadline, progress, pin!(retry::run(&call))).await
+        within(deadline, progress, pin!(retry::run(&call))).await
     } else {
-        shared = Arc::<Progress>::default();
+        shared = Arc::new(Progress::new(start));
         progress = &shared;
         let mut layered = layered(stub, number, options, head, (arguments, input), &span, &shared);
-        within(start, deadline, progress, layered.as_mut()).await
+        within(deadline, progress, layered.as_mut()).await
     };
 
     if let Some(info) = info {
         *info.lock() = report(progress, &answer);
     }
+    measured.end = answer.as_ref().ok().map(|answer| answer.at);
     match answer.and_then(|answer| decode(answer.body, method, client.limits, progress)) {
         Ok(returned) => {
             let failed = matches!(returned, Returned::UserError(_));
             measured.failure = failed.then_some((ErrorKind::Application, Outcome::Ran));
+            if failed {
+                trace::record_failure(&span, &Error::application(""));
+            }
             returned
         }
         Err(error) => {
@@ -144,7 +149,7 @@ fn layered(
     });
     Box::pin(async move {
         let (metadata, body) = Next::run_all(&route.layers, request).await?.open()?;
-        Ok(Answer { metadata, body })
+        Ok(Answer { metadata, body, at: Instant::now() })
     })
 }
 
@@ -153,12 +158,11 @@ fn layered(
 /// Setting and clearing a timer would cost a quick call a tenth of its time. So no timer is set while a connection
 /// has promised to wake the call well before the deadline, and most calls have ended by then.
 fn within<'a>(
-    start: Instant,
     deadline: Instant,
     progress: &'a Progress,
     mut work: Pin<&'a mut (impl Future<Output = Result<Answer>> + Send)>,
 ) -> impl Future<Output = Result<Answer>> + Send + 'a {
-    let allowed = deadline.saturating_duration_since(start);
+    let allowed = deadline.saturating_duration_since(progress.start);
     let mut timer: Option<Pin<Box<Sleep>>> = None;
     std::future::poll_fn(move |cx| {
         if allowed.is_zero() {
@@ -170,7 +174,9 @@ fn within<'a>(
         if let Poll::Ready(answer) = work.as_mut().poll(cx) {
             return Poll::Ready(answer);
         }
-        let covered = progress.covered.swap(false, Relaxed) && allowed > 2 * TICK && timer.is_none();
+        let covered = progress.covered.load(Relaxed) && allowed > 2 * TICK && timer.is_none();
+        progress.covered.store(false, Relaxed);
+        progress.waited.store(true, Relaxed);
         if covered || progress.is_streaming() {
             return Poll::Pending;
         }
@@ -186,12 +192,12 @@ fn timed_out(allowed: Duration, progress: &Progress) -> Error {
 
 fn report(progress: &Progress, answer: &Result<Answer>) -> CallInfo {
     let log = progress.log.lock();
-    let node = log.answered.map_or(log.tried.last(), |attempt| log.tried.get(attempt));
+    let node = log.tried.get((progress.answered.load(Relaxed) as usize).wrapping_sub(1)).or(log.tried.last());
     CallInfo {
         node: node.map(|node| node.address().to_owned()),
         attempts: log.tried.len() as u32,
         metadata: answer.as_ref().map_or_else(Error::metadata, |answer| &answer.metadata).clone(),
-        request_codec: log.request_codec,
+        request_codec: Codec::from_byte(progress.request_codec.load(Relaxed)),
         reply_codec: match answer {
             Ok(Answer { body: Body::Value(value) | Body::UserError(value), .. }) => Some(value.codec),
             _ => None,
@@ -201,40 +207,28 @@ fn report(progress: &Progress, answer: &Result<Answer>) -> CallInfo {
 
 fn decode(body: Body, method: &Method, limits: Limits, progress: &Progress) -> Result<Returned> {
     let target = method.target(Codec::Named);
-    let (output, agreed) = (method.spec.map(|spec| &spec.output), target.expects.reply_print.is_some());
+    let ty = method.spec.map(|spec| &spec.output);
+    let reading = Reading { ty, agreed: target.expects.reply_print.is_some(), limits };
     match body {
         Body::Value(value) if target.expects.takes_value => {
-            read(&value, "the reply", output, agreed, limits).map(Returned::Value)
+            reading.value("the reply", &value).map(Returned::Value)
         }
         Body::UserError(error) => match method.spec {
             Some(spec) if spec.error.is_none() => Err(foreign_error(error.codec, &error.bytes)),
             spec => {
-                let ty = spec.and_then(|spec| spec.error.as_ref());
-                read(&error, "the method's error", ty, false, limits).map(Returned::UserError)
+                let reading =
+                    Reading { ty: spec.and_then(|spec| spec.error.as_ref()), agreed: false, limits };
+                reading.value("the method's error", &error).map(Returned::UserError)
             }
         },
-        Body::Stream(arrivals) if target.expects.takes_stream => {
-            let call = progress.describe(target);
-            let items = arrivals.map(move |item| {
-                let item = item.and_then(|item| read(&item, "a stream item", output, agreed, limits));
-                item.map_err(|error| error.in_call(call.clone()))
-            });
-            Ok(Returned::Stream(items.boxed()))
+        Body::Stream(mut arrivals) if target.expects.takes_stream => {
+            (arrivals.reading, arrivals.call) = (reading, Some(progress.describe(target)));
+            Ok(Returned::Arrived(arrivals))
         }
         Body::Accepted if target.expects.takes_value => {
             let nothing = Encoded { codec: Codec::Json, bytes: Bytes::from_static(b"null") };
-            read(&nothing, "the empty reply of a one-way method", output, false, limits).map(Returned::Value)
+            reading.value("the empty reply of a one-way method", &nothing).map(Returned::Value)
         }
         _ => Err(protocol_error("a stream in place of a value, or the reverse")),
-    }
-}
-
-/// Decodes into the method's type, or for a JSON caller checks that it is JSON.
-fn read(value: &Encoded, what: &str, ty: Option<&ValueType>, agreed: bool, limits: Limits) -> Result<Value> {
-    match ty {
-        Some(ty) => value.decode(what, ty, agreed, limits),
-        None => serde_json::from_slice::<Box<RawValue>>(&value.bytes)
-            .map(Value::new)
-            .map_err(|error| Error::new(ErrorKind::BadReply, format!("{what} is not JSON: {error}"))),
     }
 }

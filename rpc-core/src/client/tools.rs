@@ -85,7 +85,8 @@ impl JsonMethod {
         {
             Returned::Value(value) => Ok(JsonReply::Value(json(value))),
             Returned::UserError(value) => Ok(JsonReply::Error(json(value))),
-            Returned::Stream(items) => Ok(JsonReply::Stream(Streaming::from_inner(items).map_items(json))),
+            Returned::Arrived(items) => Ok(JsonReply::Stream(items.typed())),
+            Returned::Stream(_) => unreachable!("only a handler gives a stream to send"),
             Returned::Error(error) => Err(error),
         }
     }

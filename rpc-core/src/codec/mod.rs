@@ -4,6 +4,7 @@
 //! type's shape is found from its `Deserialize` impl and hashed into a fingerprint. Two sides with the same
 //! fingerprint use [`Codec::Compact`], and all others use [`Codec::Named`].
 
+mod batch;
 mod depth;
 mod error;
 mod json;
@@ -17,6 +18,7 @@ pub(crate) mod tests;
 mod value;
 mod value_type;
 
+pub(crate) use batch::{Batch, Framing};
 use bytes::Bytes;
 pub(crate) use error::CodecError;
 pub(crate) use named::named_to_json;
@@ -42,6 +44,7 @@ pub enum Codec {
 }
 
 impl Codec {
+    #[inline]
     pub(crate) fn to_byte(self) -> u8 {
         match self {
             Self::Named => 0,
@@ -51,11 +54,13 @@ impl Codec {
         }
     }
 
+    #[inline]
     pub(crate) fn from_byte(byte: u8) -> Option<Self> {
         [Self::Named, Self::Compact, Self::Bincode, Self::Json].get(usize::from(byte)).copied()
     }
 
     /// Whether the reader must have the writer's fingerprint.
+    #[inline]
     pub(crate) fn is_positional(self) -> bool {
         matches!(self, Self::Compact | Self::Bincode)
     }
@@ -88,21 +93,29 @@ pub(crate) enum Input<'a> {
     Borrowed(&'a [u8]),
     /// A large top-level `Bytes` becomes a slice of this buffer.
     Shared(&'a Bytes),
+    /// The same, for the part of a buffer that is one value.
+    Part(&'a Bytes, &'a [u8]),
 }
 
 impl<'a> Input<'a> {
-    fn within(self, limits: Limits) -> Result<&'a [u8], CodecError> {
-        let bytes: &[u8] = match self {
-            Self::Borrowed(bytes) => bytes,
+    #[inline]
+    pub(crate) fn bytes(self) -> &'a [u8] {
+        match self {
+            Self::Borrowed(bytes) | Self::Part(_, bytes) => bytes,
             Self::Shared(bytes) => bytes,
-        };
+        }
+    }
+
+    #[inline]
+    fn within(self, limits: Limits) -> Result<&'a [u8], CodecError> {
+        let bytes = self.bytes();
         if bytes.len() > limits.max_bytes { Err(CodecError::too_large(limits.max_bytes)) } else { Ok(bytes) }
     }
 
     /// Owns a part of the input. A small part is copied, so that it doesn't keep a read buffer alive.
     fn keep(self, part: &[u8]) -> Bytes {
         match self {
-            Self::Shared(whole) if part.len() >= LARGE => whole.slice_ref(part),
+            Self::Shared(whole) | Self::Part(whole, _) if part.len() >= LARGE => whole.slice_ref(part),
             _ => Bytes::copy_from_slice(part),
         }
     }

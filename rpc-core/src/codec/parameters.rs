@@ -102,7 +102,7 @@ impl Parameters {
             }
             parameter
                 .ty
-                .write(value, codec, output, limits)
+                .write(value.view(), codec, output, limits)
                 .map_err(|error| error.in_field(parameter.name))?;
         }
         if codec == Codec::Json {

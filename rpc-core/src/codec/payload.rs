@@ -106,12 +106,23 @@ pub(super) struct Output {
     /// How long `head` may get.
     room: usize,
     max_bytes: usize,
+    /// How many bytes `segments` hold.
+    shared: usize,
+    /// How much of `head` belongs to whole items, in a batch.
+    kept: usize,
 }
 
 impl Output {
     #[inline]
     pub(super) fn new(capacity: usize, Limits { max_bytes, .. }: Limits) -> Self {
-        Self { head: Vec::with_capacity(capacity), segments: Vec::new(), room: max_bytes, max_bytes }
+        Self {
+            head: Vec::with_capacity(capacity),
+            segments: Vec::new(),
+            room: max_bytes,
+            max_bytes,
+            shared: 0,
+            kept: 0,
+        }
     }
 
     /// Fails if `more` bytes would pass the limit. Writers ask once per element and before each copy.
@@ -134,16 +145,52 @@ impl Output {
         };
         self.check_room(shared.len())?;
         self.room -= shared.len();
-        self.segments.push((self.head.len(), shared.clone()));
+        self.share(shared.clone());
         Ok(())
+    }
+
+    /// Adds bytes that have already been checked against the limit. Large ones are not copied.
+    pub(super) fn share(&mut self, bytes: Bytes) {
+        if bytes.len() < LARGE {
+            return self.head.extend_from_slice(&bytes);
+        }
+        self.shared += bytes.len();
+        self.segments.push((self.head.len(), bytes));
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.head.len() + self.shared
+    }
+
+    /// Applies the size limit to what follows alone: in a batch it holds for each item.
+    #[inline]
+    pub(super) fn restart_limit(&mut self) {
+        self.room = self.head.len() + self.max_bytes;
+    }
+
+    #[inline]
+    pub(super) fn keep(&mut self) {
+        self.kept = self.head.len();
+    }
+
+    /// What had been written at the last [`keep`](Self::keep).
+    pub(super) fn into_kept(mut self, codec: Codec) -> Payload {
+        self.head.truncate(self.kept);
+        self.into_payload(codec)
     }
 
     #[inline]
     pub(super) fn finish(self, codec: Codec) -> Result<Payload> {
         self.check_room(0)?;
+        Ok(self.into_payload(codec))
+    }
+
+    #[inline]
+    fn into_payload(self, codec: Codec) -> Payload {
         let body =
             if self.segments.is_empty() { Body::Written(self.head) } else { Body::Chunks(self.chunks()) };
-        Ok(Payload { codec, body })
+        Payload { codec, body }
     }
 
     fn chunks(self) -> Vec<Bytes> {

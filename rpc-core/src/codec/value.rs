@@ -1,6 +1,6 @@
 //! One argument, reply or stream item, with its type erased.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::fmt;
 
 use bytes::Bytes;
@@ -35,6 +35,7 @@ pub(super) enum BlobType {
 }
 
 /// What an encoder sees of a [`Value`].
+#[derive(Clone, Copy)]
 pub(super) enum View<'a> {
     Blob(Blob<'a>),
     Other(&'a dyn Any),
@@ -55,6 +56,7 @@ impl Value {
     }
 
     /// The value, if it has this type.
+    #[inline(always)]
     pub fn take<T: 'static>(self) -> Option<T> {
         match self.0 {
             Repr::Other(boxed) => boxed.downcast().ok().map(|boxed| *boxed),
@@ -87,7 +89,7 @@ impl Value {
     }
 
     /// Makes a value from `part`, which lies within `input`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn from_blob(ty: BlobType, part: &[u8], input: Input<'_>) -> Result<Self> {
         Ok(Self(match ty {
             BlobType::String => Repr::String(text(part)?.to_owned()),
@@ -107,6 +109,33 @@ impl Value {
     }
 }
 
+impl<'a> View<'a> {
+    /// Looks at a value that has not been erased. For a known `T` the tests below compile to nothing.
+    #[inline]
+    pub(super) fn of<T: 'static>(value: &'a T) -> Self {
+        let any: &dyn Any = value;
+        let bytes = (any.downcast_ref().map(String::as_bytes))
+            .or_else(|| any.downcast_ref().map(Vec::<u8>::as_slice))
+            .or_else(|| any.downcast_ref::<Bytes>().map(|bytes| &bytes[..]));
+        match BlobType::of::<T>().zip(bytes) {
+            Some((ty, bytes)) => Self::Blob(Blob { ty, bytes, shared: None }),
+            None => Self::Other(any),
+        }
+    }
+}
+
+impl BlobType {
+    #[inline]
+    pub(super) fn of<T: 'static>() -> Option<Self> {
+        match TypeId::of::<T>() {
+            id if id == TypeId::of::<String>() => Some(Self::String),
+            id if id == TypeId::of::<Vec<u8>>() => Some(Self::Vec),
+            id if id == TypeId::of::<Bytes>() => Some(Self::Bytes),
+            _ => None,
+        }
+    }
+}
+
 impl Repr {
     /// Empties `slot` if it is an `Option` of a blob type.
     #[inline]
@@ -121,7 +150,7 @@ impl Repr {
     }
 
     /// Fills `slot` if it is an `Option` of this blob's type.
-    #[inline]
+    #[inline(always)]
     fn move_into(self, slot: &mut dyn Any) {
         fn fill<T: 'static>(slot: &mut dyn Any, value: Option<T>) {
             if let Some(slot) = slot.downcast_mut() {

@@ -7,7 +7,6 @@ use std::any::{Any, TypeId, type_name};
 use std::collections::BTreeMap;
 use std::fmt;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -19,7 +18,7 @@ use super::positional::Bincode;
 use super::positional::{self, Format, Postcard};
 use super::shape::{self, Layout, ProbeFn};
 use super::value::{BlobType, View};
-use super::{Codec, Input, Limits, Payload, Value, json, named};
+use super::{Codec, Input, LARGE, Limits, Payload, Value, json, named};
 
 /// How to encode and decode one type, and its shape.
 #[doc(hidden)]
@@ -72,10 +71,10 @@ impl ValueType {
             erase: |value| Ok(downcast::<T>(value)?),
             read_erased: |deserializer| Ok(Value::decoded(T::deserialize(deserializer)?)),
         };
-        Self::cached(TypeId::of::<T>(), glue)
+        Self::cached(TypeId::of::<T>(), BlobType::of::<T>(), glue)
     }
 
-    fn cached(id: TypeId, glue: Glue) -> Self {
+    fn cached(id: TypeId, blob: Option<BlobType>, glue: Glue) -> Self {
         // A program has a fixed number of types, so entries are never freed.
         static TYPES: Mutex<BTreeMap<TypeId, &'static Inner>> = Mutex::new(BTreeMap::new());
         if let Some(known) = TYPES.lock().get(&id) {
@@ -83,12 +82,6 @@ impl ValueType {
         }
         // Probing runs the user's code, so it runs without the lock.
         let (compact, readable) = (Layout::probe(glue.probe, false), Layout::probe(glue.probe, true));
-        let blobs = [
-            (TypeId::of::<String>(), BlobType::String),
-            (TypeId::of::<Vec<u8>>(), BlobType::Vec),
-            (TypeId::of::<Bytes>(), BlobType::Bytes),
-        ];
-        let blob = blobs.into_iter().find_map(|(blob_id, blob)| (blob_id == id).then_some(blob));
         let inner = Inner {
             glue,
             blob,
@@ -129,7 +122,7 @@ impl ValueType {
     /// Encodes `value`. Asked for a positional codec, it uses [`Codec::Named`] unless the value matches the shape.
     pub(crate) fn encode(&self, value: &Value, codec: Codec, limits: Limits) -> Result<Payload> {
         encode_with(codec, self.0.fingerprint, &self.0.size, limits, |codec, output| {
-            self.write(value, codec, output, limits)
+            self.write(value.view(), codec, output, limits)
         })
     }
 
@@ -140,15 +133,26 @@ impl ValueType {
         Ok(value)
     }
 
+    /// A short cut for a stream of small strings or byte buffers in the compact codec, which skips the erased value.
+    /// `None` for anything else, errors included.
     #[inline]
+    pub(crate) fn decode_blob<T: 'static>(&self, codec: Codec, bytes: &[u8], limits: Limits) -> Option<T> {
+        let ty = BlobType::of::<T>()
+            .filter(|_| codec == Codec::Compact && bytes.len() < LARGE.min(limits.max_bytes))?;
+        let mut reader = positional::Reader::<Postcard>::new(bytes, &self.0.compact, limits);
+        let part = reader.bytes().ok().filter(|_| reader.rest().is_empty())?;
+        Value::from_blob(ty, part, Input::Borrowed(bytes)).ok()?.take()
+    }
+
+    #[inline(always)]
     pub(super) fn write(
         &self,
-        value: &Value,
+        view: View<'_>,
         codec: Codec,
         output: &mut Output,
         limits: Limits,
     ) -> Result<()> {
-        let (glue, view) = (&self.0.glue, value.view());
+        let glue = &self.0.glue;
         if matches!(&view, View::Blob(blob) if Some(blob.ty) != self.0.blob) {
             return Err(wrong_type());
         }

@@ -38,6 +38,8 @@ pub struct MethodMetrics {
 pub struct Measured<'a> {
     metrics: &'a MethodMetrics,
     start: Instant,
+    /// When it ended, if the clock has just been read for something else.
+    pub end: Option<Instant>,
     pub failure: Option<(ErrorKind, Outcome)>,
 }
 
@@ -73,7 +75,7 @@ impl Side {
 impl MethodMetrics {
     pub fn measure(&self, start: Instant) -> Measured<'_> {
         self.in_flight.inc();
-        Measured { metrics: self, start, failure: Some((ErrorKind::Cancelled, Outcome::Unknown)) }
+        Measured { metrics: self, start, end: None, failure: Some((ErrorKind::Cancelled, Outcome::Unknown)) }
     }
 
     /// Counts a call that was turned away before it began.
@@ -105,7 +107,7 @@ impl Drop for Measured<'_> {
     fn drop(&mut self) {
         self.metrics.in_flight.dec();
         self.metrics.calls.inc();
-        self.metrics.seconds.observe(self.start.elapsed().as_secs_f64());
+        self.metrics.seconds.observe((self.end.unwrap_or_else(Instant::now) - self.start).as_secs_f64());
         if let Some((kind, outcome)) = self.failure {
             self.metrics.failed(kind, outcome);
         }

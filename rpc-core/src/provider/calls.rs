@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use futures_util::StreamExt;
 use parking_lot::Mutex;
 
 use super::job::{Finished, Job};
 use crate::codec::Payload;
+use crate::wire::arrivals::{Arrivals, Reading};
 use crate::wire::envelope::Reply;
 use crate::wire::frame::{BULK, Kind};
 use crate::wire::lane::{Lane, WINDOW};
@@ -90,12 +90,12 @@ impl Calls {
     async fn run_with_lane(self: Arc<Self>, id: u32, mut job: Job, lane: Arc<Lane>) {
         let (spec, limits) = (job.route().spec, job.route().common.limits);
         if let Some((_, ty)) = &spec.input {
-            let agreed = job.work.arguments.codec.is_positional();
-            let arrivals = lane.clone().arrivals(RefuseOnDrop(lane.clone()));
-            job.work.input =
-                Some(arrivals.map(move |item| item?.decode("a stream item", ty, agreed, limits)).boxed());
+            let mut arrivals = Arrivals::new(lane.clone(), RefuseOnDrop(lane.clone()));
+            arrivals.reading =
+                Reading { ty: Some(ty), agreed: job.work().arguments.codec.is_positional(), limits };
+            job.work().input = Some(arrivals);
             let lane = lane.clone();
-            job.work.on_start = Some(Box::new(move || lane.grant(WINDOW)));
+            job.work().on_start = Some(Box::new(move || lane.grant(WINDOW)));
         }
         let mut finished = match spec.cancellable {
             true => lane.stopped.run_until_cancelled(job.run()).await,
@@ -106,9 +106,9 @@ impl Calls {
         match finished.stream.take() {
             None => self.reply(id, finished),
             Some(stream) => {
-                let ((items, format), permit) = (*stream, finished.permit.take());
+                let permit = finished.permit.take();
                 self.reply(id, finished);
-                if let (Err(error), Some(permit)) = (lane.send_all(items, format).await, permit) {
+                if let (Err(error), Some(permit)) = (lane.send_all(*stream).await, permit) {
                     permit.route.metrics.failed(error.kind(), Outcome::Ran);
                 }
             }

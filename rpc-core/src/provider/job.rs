@@ -1,50 +1,40 @@
-//! Runs one admitted call: the user's layers, then decode, the handler and encode.
+//! Runs one admitted call: the check of its deadline, the user's layers, and then `handler.rs`.
 
 use std::panic::AssertUnwindSafe;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
-use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
+use futures_util::future::Either;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
 use super::admission::Permit;
 use super::detach::run_to_end;
+use super::handler::{Running, Work, halted};
 use super::table::Route;
-use crate::codec::{Input, Payload};
+use crate::codec::Payload;
 use crate::context::Head;
-use crate::error::find_nested;
-use crate::generated::{Invocation, Returned};
 use crate::middleware::{Next, Request, Response};
-use crate::streaming::Items;
-use crate::wire::codec_error;
 use crate::wire::envelope::{Encoded, Reply, Status};
-use crate::wire::lane::ItemFormat;
+use crate::wire::lane::Outflow;
 use crate::{CallId, Codec, Context, Error, ErrorKind, Outcome, Result, trace};
 
-pub struct Job {
+/// Boxed, so that the futures which carry it stay small.
+pub struct Job(Box<Parts>);
+
+struct Parts {
     permit: Permit,
     head: Head,
     received: Instant,
-    pub work: Work,
-}
-
-/// What the handler needs, beside the head that layers may change.
-pub struct Work {
-    pub arguments: Encoded,
-    reply_codec: Codec,
-    pub input: Option<Items>,
-    /// Called once the handler is sure to start.
-    pub on_start: Option<Box<dyn FnOnce() + Send>>,
+    work: Work,
 }
 
 pub struct Finished {
     pub reply: Reply<Payload>,
-    pub stream: Option<Box<(Items, ItemFormat)>>,
+    pub stream: Option<Box<Outflow>>,
     /// To keep until the reply has left. A handler that outlives its call has it instead.
     pub permit: Option<Permit>,
 }
@@ -57,21 +47,28 @@ impl Job {
         reply_codec: Codec,
         received: Instant,
     ) -> Self {
-        Self { permit, head, received, work: Work { arguments, reply_codec, input: None, on_start: None } }
+        let work = Work { arguments, reply_codec, input: None, on_start: None };
+        Self(Box::new(Parts { permit, head, received, work }))
     }
 
     pub fn route(&self) -> &Route {
-        &self.permit.route
+        &self.0.permit.route
+    }
+
+    pub fn work(&mut self) -> &mut Work {
+        &mut self.0.work
     }
 
     /// Answers a one-way call as soon as its handler starts, which is after the layers have let it through.
     pub async fn accept(mut self) -> Finished {
         let (started, accepted) = oneshot::channel();
-        self.work.on_start = Some(Box::new(move || _ = started.send(())));
+        let (taken_on, has_started) = oneshot::channel();
+        self.work().on_start = Some(Box::new(move || _ = (started.send(()), taken_on.send(()))));
         let target = self.route().target.clone();
         let running = tokio::spawn(async move {
             let finished = self.run().await;
-            if let Some(error) = finished.reply.failure().filter(|error| error.outcome() != Outcome::NotRun) {
+            // The caller has gone with a success, so the log is the only place left to say it.
+            if let (Some(Ok(())), Some(error)) = (has_started.now_or_never(), finished.reply.failure()) {
                 tracing::warn!("the one-way call {target} failed: {error:?}");
             }
             finished
@@ -83,31 +80,59 @@ impl Job {
     }
 
     pub async fn run(self) -> Finished {
-        let Self { permit, head, received, work } = self;
-        let route = permit.route.clone();
-        let mut measured = route.metrics.measure(received);
-        let span = trace::serve(&route.target, head.call_id.unwrap_or_else(CallId::random), &head.metadata);
-
-        let mut finished = match in_time(head.deadline, Some(received)) {
+        let route = self.0.permit.route.clone();
+        let mut measured = route.metrics.measure(self.0.received);
+        let span = trace::serve(
+            &route.target,
+            self.0.head.call_id.unwrap_or_else(CallId::random),
+            &self.0.head.metadata,
+        );
+        let mut permit = None;
+        let mut finished = match self.begin(&route, &span, &mut permit) {
+            Ok(running) => running.await,
             Err(error) => error.into(),
-            Ok(()) if route.layers.is_empty() => {
-                Finished { permit: Some(permit), ..execute(&route, head, work, &span).await }
-            }
-            Ok(()) => Box::pin(layered(permit, head, work, &span)).await,
         };
-        if let Err(error) = finished.reply.metadata.check() {
+        if !finished.reply.metadata.is_empty()
+            && let Err(error) = finished.reply.metadata.check()
+        {
             let outcome = finished.failure().map_or(Outcome::Ran, |(_, outcome)| outcome);
             finished = Error::new(ErrorKind::BadReply, error.message()).with_outcome(outcome).into();
         }
         measured.failure = finished.failure();
-        if let Status::Error(error) = &finished.reply.status {
-            trace::record_failure(&span, error);
+        if let Some((kind, outcome)) = measured.failure {
+            trace::record_failure(&span, &Error::new(kind, "").with_outcome(outcome));
         }
+        finished.permit = finished.permit.or(permit);
         finished
+    }
+
+    /// Leaves the permit in `kept`, unless there are layers, whose handler may outlive the call and need it.
+    fn begin<'a>(
+        self,
+        route: &'a Route,
+        span: &'a Span,
+        kept: &mut Option<Permit>,
+    ) -> Result<impl Future<Output = Finished> + use<'a>> {
+        let Parts { permit, head, received, work } = *self.0;
+        in_time(head.deadline, Some(received))?;
+        if !route.layers.is_empty() {
+            return Ok(Either::Right(Box::pin(layered(permit, head, work, span))));
+        }
+        *kept = Some(permit);
+        Running::new(route, head, work, span).map(Either::Left)
     }
 }
 
 impl Finished {
+    /// Adds what was set with [`Context::set_reply_metadata`], under what the reply has already.
+    pub fn add_metadata(&mut self, context: &Context) {
+        let mut metadata = context.take_reply_metadata();
+        if !metadata.is_empty() {
+            metadata.merge(self.reply.metadata.entries());
+            self.reply.metadata = metadata;
+        }
+    }
+
     fn failure(&self) -> Option<(ErrorKind, Outcome)> {
         match &self.reply.status {
             Status::Error(error) => Some((error.kind(), error.outcome())),
@@ -164,7 +189,10 @@ async fn layered(permit: Permit, head: Head, work: Work, span: &Span) -> Finishe
         let (permit, stage) = &*below;
         in_time(head.deadline, None)?;
         stage.compare_exchange(WAITING, STARTED, SeqCst, SeqCst).map_err(|_| halted())?;
-        let finished = execute(&permit.route, head, work, &span_below).await;
+        let finished = match Running::new(&permit.route, head, work, &span_below) {
+            Ok(running) => running.await,
+            Err(error) => error.into(),
+        };
         match finished.failure().map_or(Outcome::Ran, |(_, outcome)| outcome) {
             Outcome::NotRun => stage.store(NOT_RUN, SeqCst),
             Outcome::Unknown => {}
@@ -183,9 +211,10 @@ async fn layered(permit: Permit, head: Head, work: Work, span: &Span) -> Finishe
     let request = Request::new(route.target.clone(), head, move |head| run_to_end(handle(head), cancellable));
 
     let layers = AssertUnwindSafe(async { Next::run_all(&route.layers, request).await }).catch_unwind();
-    let ended = route.common.halted.run_until_cancelled(context.scope(layers.instrument(span.clone()))).await;
+    let ended =
+        route.common.halted.run_until_cancelled(context.clone().scope(layers.instrument(span.clone()))).await;
     let panicked = |_| Err(Error::new(ErrorKind::Middleware, "a layer panicked"));
-    let finished =
+    let mut finished =
         match ended.unwrap_or_else(|| Ok(Err(halted()))).unwrap_or_else(panicked).and_then(Response::open) {
             Ok((metadata, (status, stream))) => {
                 Finished { reply: Reply { metadata, status }, stream, permit: None }
@@ -200,103 +229,6 @@ async fn layered(permit: Permit, head: Head, work: Work, span: &Span) -> Finishe
                 })
                 .into(),
         };
+    finished.add_metadata(&context);
     Finished { permit: Arc::into_inner(shared).map(|(permit, _)| permit), ..finished }
-}
-
-async fn execute(route: &Route, mut head: Head, work: Work, span: &Span) -> Finished {
-    let Work { arguments, reply_codec, input, on_start } = work;
-    // Nobody waits for a one-way call, and an open stream has no deadline.
-    head.deadline.take_if(|_| route.spec.oneway || input.is_some());
-    let deadline = head.deadline.filter(|_| route.spec.cancellable);
-    let context = Context::of(head, span.clone());
-
-    let mut handler = match guarded(|| decode(route, arguments, input)) {
-        Ok(invocation) => route.handler.call(invocation),
-        Err(error) => return error.with_outcome(Outcome::NotRun).into(),
-    };
-    on_start.into_iter().for_each(|started| started());
-    // Most handlers end at their first poll, and never pay for watching anything else.
-    let mut interrupt: Option<Pin<Box<_>>> = None;
-    let returned = std::future::poll_fn(|cx| {
-        let _entered = span.enter();
-        match guarded(|| Ok(context.clone().enter(|| handler.as_mut().poll(cx)))) {
-            Ok(Poll::Pending) => {}
-            Ok(Poll::Ready(returned)) => return Poll::Ready(Ok(returned)),
-            Err(error) => return Poll::Ready(Err(error)),
-        }
-        interrupt.get_or_insert_with(|| Box::pin(interruption(route, deadline))).as_mut().poll(cx).map(Err)
-    });
-    let mut finished = returned
-        .await
-        .and_then(|returned| guarded(|| encode(route, returned, reply_codec, &context)))
-        .unwrap_or_else(Finished::from);
-    let mut metadata = context.take_reply_metadata();
-    metadata.merge(finished.reply.metadata.entries());
-    finished.reply.metadata = metadata;
-    finished
-}
-
-async fn interruption(route: &Route, deadline: Option<Instant>) -> Error {
-    let halt = route.common.halted.cancelled().map(|()| halted());
-    let late = |_| Error::new(ErrorKind::Timeout, "the deadline passed, and the handler was cancelled");
-    match deadline {
-        Some(deadline) => tokio::time::timeout_at(deadline, halt).await.unwrap_or_else(late),
-        None => halt.await,
-    }
-}
-
-fn halted() -> Error {
-    Error::new(ErrorKind::ConnectionLost, "the provider stopped before the call ended")
-}
-
-/// Runs the user's code. A panic's text goes to the panic hook, never to the caller.
-fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    std::panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
-        Err(Error::new(ErrorKind::Panic, "the handler panicked; the provider's log has the cause"))
-    })
-}
-
-fn decode(route: &Route, arguments: Encoded, input: Option<Items>) -> Result<Invocation> {
-    let values =
-        route.spec.args.decode(arguments.codec, Input::Shared(&arguments.bytes), route.common.limits);
-    let mut values = values.map_err(|error| codec_error(ErrorKind::BadRequest, "bad arguments", &error))?;
-    if let (Some(argument), Some(items)) = (&route.glue.input, input) {
-        values.insert(argument.position, (argument.restore)(items));
-    }
-    values.reverse();
-    Ok(Invocation { method: route.number, glue: route.glue, reversed: values })
-}
-
-fn encode(route: &Route, returned: Returned, codec: Codec, context: &Context) -> Result<Finished> {
-    let (spec, limits) = (route.spec, route.common.limits);
-    let unencodable = |error| codec_error(ErrorKind::BadReply, "cannot encode the reply", &error);
-    let status = match (returned, &spec.error) {
-        (Returned::Value(value), _) => {
-            Status::Value(spec.output.encode(&value, codec, limits).map_err(unencodable)?)
-        }
-        (Returned::Stream(mut items), _) => {
-            let context = context.changed(|head| head.deadline = None);
-            let items =
-                futures_util::stream::poll_fn(move |cx| context.clone().enter(|| items.poll_next_unpin(cx)));
-            let stream = Some(Box::new((items.boxed(), ItemFormat { ty: &spec.output, codec, limits })));
-            return Ok(Finished { reply: Status::Stream.into(), stream, permit: None });
-        }
-        (Returned::Error(error), _) if error.is_refusal() => return Err(error),
-        (Returned::Error(error), _) => return Err(error.passed_up()),
-        (Returned::UserError(error), Some(ty)) => {
-            let codec = if codec.is_positional() { Codec::Named } else { codec };
-            let (payload, nested) = find_nested(|| ty.encode(&error, codec, limits));
-            if let [error] = &nested[..]
-                && error.is_refusal()
-            {
-                return Err(error.clone());
-            }
-            Status::UserError {
-                payload: payload.map_err(unencodable)?,
-                in_doubt: nested.iter().any(Error::in_doubt),
-            }
-        }
-        (Returned::UserError(_), None) => unreachable!("a method with a user's error has its type"),
-    };
-    Ok(Reply::from(status).into())
 }

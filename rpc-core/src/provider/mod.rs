@@ -7,6 +7,7 @@ mod auth;
 mod builder;
 mod calls;
 mod detach;
+mod handler;
 mod host;
 mod http;
 mod job;

@@ -1,5 +1,7 @@
 //! The binary protocol, as `docs/protocol.md` specifies it. Both ends of a connection share all of this.
 
+pub mod arrivals;
+mod buffers;
 pub mod envelope;
 pub mod frame;
 pub mod io;
@@ -10,7 +12,7 @@ pub mod reader;
 #[cfg(test)]
 mod tests;
 
-use crate::codec::{Codec, CodecError, Limits, named_to_json};
+use crate::codec::{Batch, Codec, CodecError, Limits, named_to_json};
 use crate::{Error, ErrorKind};
 
 /// The protocol's version: in the upgrade token, and the first byte of a message that travels alone.
@@ -39,7 +41,7 @@ pub fn too_large(what: &str, size: usize, limit: usize) -> Error {
 
 /// The most that a message holds beside a payload that is at its limit: a target and metadata, or the small items
 /// that precede a large one.
-pub const ENVELOPE_ALLOWANCE: usize = lane::BATCH + frame::BULK;
+pub const ENVELOPE_ALLOWANCE: usize = Batch::FULL + frame::BULK;
 
 /// An error of the user's own type, for a reader that does not have the type.
 pub fn foreign_error(codec: Codec, payload: &[u8]) -> Error {

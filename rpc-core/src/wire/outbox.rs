@@ -257,7 +257,7 @@ impl Outbox {
 /// How many frames are worth holding back for one write, when `company` calls share the connection. A fraction of
 /// them lets both ends work at once, each on a different part.
 fn batch_size(company: usize) -> usize {
-    if company <= 1 { 1 } else { (company / 3).clamp(4, 64) }
+    if company <= 1 { 1 } else { (company / 2).clamp(8, 256) }
 }
 
 impl State {

@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio_util::io::poll_read_buf;
 
+use super::buffers::Buffers;
 use super::frame::{BULK, CHUNK, HEADER, Header, Kind};
 use super::io::ReadHalf;
 use super::protocol_error;
@@ -32,6 +33,7 @@ pub struct Reader {
     /// The one message that may be between two of its chunks.
     paused: Option<Partial>,
     heard: bool,
+    buffers: Buffers,
 }
 
 struct Partial {
@@ -43,7 +45,15 @@ struct Partial {
 
 impl Reader {
     pub fn new(io: ReadHalf, unread: &[u8]) -> Self {
-        Self { io, buffer: unread.into(), read_size: READ_SIZES.0, filling: None, paused: None, heard: false }
+        Self {
+            io,
+            buffer: unread.into(),
+            read_size: READ_SIZES.0,
+            filling: None,
+            paused: None,
+            heard: false,
+            buffers: Buffers::new(),
+        }
     }
 
     /// The next event. An error, the end of the stream included, ends the connection.
@@ -71,8 +81,9 @@ impl Reader {
         }
     }
 
-    /// Whether any byte has come since this was last asked.
+    /// Whether any byte has come since this was last asked. The owner asks at every tick, which also trims.
     pub fn take_heard(&mut self) -> bool {
+        self.buffers.trim();
         std::mem::take(&mut self.heard)
     }
 
@@ -88,8 +99,9 @@ impl Reader {
             if let Some((mut partial, wanted)) = self.filling.take() {
                 let count = wanted.min(self.buffer.len());
                 if let Some(body) = &mut partial.body {
-                    // Pages that are reserved and never written cost nothing, so a false length gains nothing.
-                    body.reserve_exact(partial.missing + SPILL);
+                    if body.capacity() == 0 {
+                        *body = self.buffers.take(partial.missing + SPILL);
+                    }
                     body.extend_from_slice(&self.buffer[..count]);
                 }
                 self.buffer.advance(count);
@@ -101,7 +113,7 @@ impl Reader {
                     }
                     Partial { missing: 1.., .. } => self.paused = Some(partial),
                     Partial { header, body: Some(body), .. } => {
-                        return Ok(Some(Event::Message(header, body.into())));
+                        return Ok(Some(Event::Message(header, self.buffers.lend(body))));
                     }
                     Partial { body: None, .. } => {}
                 }

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use dial::{Dialer, Peer};
 pub use liveness::TICK;
-pub use mux::OpenCall;
+
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 

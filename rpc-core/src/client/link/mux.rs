@@ -2,10 +2,11 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::task::{Poll, Waker};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+
 use tokio_util::task::AbortOnDropHandle;
 
 use super::pending::Pending;
@@ -15,10 +16,11 @@ use crate::client::call::Call;
 use crate::client::node::Node;
 use crate::client::progress::Progress;
 use crate::codec::Limits;
+use crate::wire::arrivals::Arrivals;
 use crate::wire::envelope::{Address, Encoded, MAX_BINDINGS, Reply, Status, Target};
 use crate::wire::frame::Kind;
 use crate::wire::io::Upgraded;
-use crate::wire::lane::{Arrivals, ItemFormat, Lane, WINDOW};
+use crate::wire::lane::{Lane, Outflow, WINDOW};
 use crate::wire::outbox::{Message, Outbox};
 use crate::wire::reader::Reader;
 use crate::{Codec, Context, Outcome, Result};
@@ -27,7 +29,6 @@ use crate::{Codec, Context, Outcome, Result};
 pub struct Mux {
     pub(super) connection: Arc<Connection>,
     pub mismatches: Mismatches,
-    bindings: Mutex<FxHashMap<usize, u16>>,
 }
 
 /// What calls share with the task that reads.
@@ -40,12 +41,14 @@ pub struct Connection {
 }
 
 /// A call's place on the connection. It exists before the call is sent, so dropping the call always cancels it.
-pub struct OpenCall {
+struct OpenCall {
     mux: Arc<Mux>,
     id: u32,
     lane: Option<Arc<Lane>>,
     /// The provider has nothing more to send, or the lane knows whether it has.
     replied: bool,
+    /// Its waker is in place and nothing has been awaited since, so the first poll need not look.
+    just_opened: bool,
     sender: Option<AbortOnDropHandle<Result<()>>>,
 }
 
@@ -63,27 +66,24 @@ impl Mux {
         });
         // The task ends by itself once this handle's drop has had the last frames written.
         tokio::spawn(receive::run(connection.clone(), Reader::new(read, &upgraded.unread), node, limits));
-        Arc::new(Self { connection, mismatches: Mismatches::default(), bindings: Mutex::default() })
+        Arc::new(Self { connection, mismatches: Mismatches::default() })
     }
 
     pub async fn exchange(
         self: &Arc<Self>,
         outgoing: &mut Outgoing<'_>,
-    ) -> Result<(Reply<Encoded>, Option<Box<Arrivals<OpenCall>>>)> {
+    ) -> Result<(Reply<Encoded>, Option<Box<Arrivals>>)> {
         let (call, outbox) = (outgoing.call, &self.connection.outbox);
         if outbox.is_full() {
             Box::pin(outbox.room()).await;
         }
+        let waker = std::future::poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         let (mut open, ticket, codec) = {
             let (payload, target) = (outgoing.encode()?, outgoing.target);
             let codec = payload.codec();
-            let address = call
-                .method
-                .spec
-                .and_then(|_| self.binding(target))
-                .map_or(Address::Inline(&**target), Address::Bound);
             let head = outgoing.send()?;
-            let (open, company) = self.open(target).map_err(|error| error.with_outcome(Outcome::NotRun))?;
+            let opened = self.open(target, call.method.spec.is_some(), waker);
+            let (open, address, company) = opened.map_err(|error| error.with_outcome(Outcome::NotRun))?;
             let head = |out: &mut Vec<u8>| head.write(address, codec, out);
             let message =
                 Message { kind: Kind::Call, id: open.id, head, payload: Some(payload), company, hold: None };
@@ -104,31 +104,36 @@ impl Mux {
             return Ok((reply, None));
         }
         open.start_sending(call, codec);
-        Ok((reply, Some(Box::new(lane.arrivals(open)))))
+        Ok((reply, Some(Arrivals::new(lane, open))))
     }
 
-    /// The number by which this connection knows a target, which is announced at its first use.
-    fn binding(&self, target: &Arc<Target>) -> Option<u16> {
-        let mut bindings = self.bindings.lock();
-        let (known, next) = (bindings.get(&identity(target)).copied(), bindings.len());
-        known.or_else(|| {
-            let number = (next < MAX_BINDINGS).then_some(next as u16)?;
-            let mut body = Vec::new();
-            target.write(&mut body);
-            // Queued under the lock, so that it precedes every call that uses the number.
-            self.connection.outbox.signal(Kind::Bind, 0, &body);
-            bindings.insert(identity(target), number);
-            Some(number)
-        })
-    }
-
-    /// Also gives the number of calls on the connection.
-    fn open(self: &Arc<Self>, target: &Target) -> Result<(OpenCall, usize)> {
+    /// Also gives how to name the target, and the number of calls on the connection.
+    fn open<'t>(
+        self: &Arc<Self>,
+        target: &'t Arc<Target>,
+        bind: bool,
+        waker: Waker,
+    ) -> Result<(OpenCall, Address<&'t Target>, usize)> {
+        let outbox = &self.connection.outbox;
         let streams = target.expects.sends_stream || target.expects.takes_stream;
         let mut pending = self.connection.pending.lock();
         let (id, lane) =
-            pending.insert(|id| streams.then(|| Lane::new(id, self.connection.outbox.clone(), 0, WINDOW)))?;
-        Ok((OpenCall { mux: self.clone(), id, lane, replied: false, sender: None }, pending.len()))
+            pending.insert(waker, |id| streams.then(|| Lane::new(id, outbox.clone(), 0, WINDOW)))?;
+        let next = pending.bindings.len();
+        let address = match pending.bindings.get(&identity(target)) {
+            Some(number) => Address::Bound(*number),
+            None if bind && next < MAX_BINDINGS => {
+                let mut body = Vec::new();
+                target.write(&mut body);
+                // Queued under the lock, so that it precedes every call that uses the number.
+                outbox.signal(Kind::Bind, 0, &body);
+                pending.bindings.insert(identity(target), next as u16);
+                Address::Bound(next as u16)
+            }
+            None => Address::Inline(&**target),
+        };
+        let open = OpenCall { mux: self.clone(), id, lane, replied: false, just_opened: true, sender: None };
+        Ok((open, address, pending.len()))
     }
 }
 
@@ -140,13 +145,16 @@ impl Drop for Mux {
 
 impl OpenCall {
     fn reply(&mut self, call: &Call<'_>) -> impl Future<Output = Result<Bytes>> {
-        let (mut first, mut stalled) = (true, None);
+        let mut stalled = None;
         std::future::poll_fn(move |cx| {
+            if std::mem::take(&mut self.just_opened) {
+                call.progress.covered.store(true, Relaxed);
+                return Poll::Pending;
+            }
             let connection = &self.mux.connection;
             let reply = connection.pending.lock().poll(self.id, cx.waker());
             self.replied = reply.is_ready();
             if reply.is_pending() {
-                call.progress.covered.store(std::mem::take(&mut first), Relaxed);
                 let silent = call.method.idempotent && connection.silent.load(Relaxed);
                 stalled = silent.then(|| stalled.take().unwrap_or_else(|| Stalled::new(call.progress)));
             }
@@ -171,8 +179,9 @@ impl OpenCall {
         let ty = call.method.spec.and_then(|spec| spec.input.as_ref());
         if let (Some((_, ty)), Some(lane), Some(items)) = (ty, self.lane.clone(), call.input.lock().take()) {
             call.progress.streaming.store(true, Relaxed);
-            let format = ItemFormat { ty, codec, limits: call.client.limits };
-            let sending = Context::current().scope(async move { lane.send_all(items, format).await });
+            let mut outflow = Outflow { items, ty, codec, limits: call.client.limits };
+            outflow.items.context = Context::current();
+            let sending = async move { lane.send_all(outflow).await };
             self.sender = Some(AbortOnDropHandle::new(tokio::spawn(sending)));
         }
     }

@@ -14,6 +14,8 @@ use crate::{Error, Result};
 pub struct Pending {
     slots: FxHashMap<u32, Slot>,
     last_id: u32,
+    /// The number by which the provider knows each target, by the target's identity.
+    pub bindings: FxHashMap<usize, u16>,
     closed: Option<Error>,
     /// Whether a call has been made since this was last cleared.
     pub used: bool,
@@ -28,9 +30,10 @@ struct Slot {
 }
 
 impl Pending {
-    /// Adds a call. `lane` makes its streams' state, if it has any.
+    /// Adds a call that `waker` is to be woken for. `lane` makes its streams' state, if it has any.
     pub fn insert(
         &mut self,
+        waker: Waker,
         lane: impl FnOnce(u32) -> Option<Arc<Lane>>,
     ) -> Result<(u32, Option<Arc<Lane>>)> {
         if let Some(error) = &self.closed {
@@ -41,7 +44,8 @@ impl Pending {
             // Ids wrap around, past 0 and past any stream that has stayed open since the last round.
             self.last_id = self.last_id.checked_add(1).unwrap_or(1);
             if let Entry::Vacant(vacant) = self.slots.entry(self.last_id) {
-                let slot = vacant.insert(Slot { lane: lane(self.last_id), ..Slot::default() });
+                let slot =
+                    vacant.insert(Slot { waker: Some(waker), lane: lane(self.last_id), ..Slot::default() });
                 return Ok((self.last_id, slot.lane.clone()));
             }
         }
@@ -84,8 +88,8 @@ impl Pending {
     pub fn nudge(&mut self, again: bool) {
         for slot in self.slots.values_mut() {
             if again || !slot.nudged {
-                // A call that has not yet been polled has no waker, and is nudged at the next tick.
-                slot.nudged |= slot.waker.take().map(Waker::wake).is_some();
+                slot.nudged = true;
+                slot.waker.take().into_iter().for_each(Waker::wake);
             }
         }
     }

@@ -1,19 +1,20 @@
 //! HTTP responses: statuses for errors, metadata as headers, and streams as JSON lines.
 
 use std::convert::Infallible;
-use std::panic::AssertUnwindSafe;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, StreamExt};
 use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 use hyper::body::{Body, Frame, SizeHint};
+use tokio_util::sync::CancellationToken;
 
-use crate::codec::Payload;
+use crate::codec::{Batch, Framing, Payload};
 use crate::provider::admission::Permit;
 use crate::provider::auth::Caller;
 use crate::provider::listener::Peer;
@@ -21,7 +22,7 @@ use crate::streaming::Items;
 use crate::wire::envelope::{Reply, Status};
 use crate::wire::frame::BULK;
 use crate::wire::json;
-use crate::wire::lane::{BATCH, ItemFormat};
+use crate::wire::lane::Outflow;
 use crate::{Error, ErrorKind, Metadata, Outcome, Printable, Result};
 
 pub const JSON: &str = "application/json";
@@ -83,37 +84,15 @@ pub fn holding(mut response: Response<ResponseBody>, permit: Option<Permit>) -> 
 /// A stream as one JSON object a line. If it breaks, its last line is the error.
 pub fn lines(
     metadata: &Metadata,
-    (items, format): (Items, ItemFormat),
+    Outflow { items, ty, codec, limits }: Outflow,
     permit: Option<Permit>,
     caller: Caller,
     peer: Option<Arc<Peer>>,
 ) -> Response<ResponseBody> {
     let halted = permit.as_ref().map(|permit| permit.route.common.halted.clone()).unwrap_or_default();
-    let lines = futures_util::stream::unfold(
-        Some((items, permit, caller, peer, halted)),
-        move |state| async move {
-            let (mut items, permit, caller, peer, halted) = state?;
-            let mut text = Vec::new();
-            let more = {
-                // Waiting for the handler's next item is not the peer's silence.
-                let _busy = peer.as_deref().map(Peer::busy);
-                tokio::select! {
-                    biased;
-                    () = halted.cancelled() => Err(Error::new(ErrorKind::Draining, "the provider stopped")),
-                    () = caller.revoked() => Err(Error::new(ErrorKind::Unauthenticated, "the token was revoked")),
-                    more = AssertUnwindSafe(next_lines(&mut items, format, &mut text)).catch_unwind() => {
-                        more.unwrap_or_else(|_| Err(Error::new(ErrorKind::Panic, "the stream panicked")))
-                    }
-                }
-            };
-            if let Err(error) = &more {
-                permit.iter().for_each(|permit| permit.route.metrics.failed(error.kind(), Outcome::Ran));
-                text.extend(json::failure(&error.passed_up(), None).into_iter().chain(*b"\n"));
-            }
-            let state = matches!(more, Ok(true)).then_some((items, permit, caller, peer, halted));
-            (!text.is_empty()).then(|| (text.into(), state))
-        },
-    );
+    let batch = Batch::new(ty, codec, limits, Framing::Between(r#"{"result":"#, "}\n"));
+    let lines = Lines { items, batch, permit, caller, peer, halted };
+    let lines = futures_util::stream::unfold(Some(lines), async |lines| lines?.next().await);
     let mut response = with_metadata(respond(StatusCode::OK, "application/x-ndjson", Bytes::new()), metadata);
     // nginx would otherwise hold lines back until its buffer is full.
     response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
@@ -121,25 +100,42 @@ pub fn lines(
     response
 }
 
-/// Writes the next item and those that are ready with it. Gives whether more may follow.
-async fn next_lines(items: &mut Items, format: ItemFormat, text: &mut Vec<u8>) -> Result<bool> {
-    tokio::task::coop::consume_budget().await;
-    let mut next = items.next().await;
-    while let Some(item) = next {
-        text.append(&mut json::result(&format.encode(&item?)?));
-        text.push(b'\n');
-        match (text.len() < BATCH).then(|| items.next().now_or_never()).flatten() {
-            Some(ready) => next = ready,
-            None => return Ok(true),
+struct Lines {
+    items: Items,
+    batch: Batch,
+    permit: Option<Permit>,
+    caller: Caller,
+    peer: Option<Arc<Peer>>,
+    halted: CancellationToken,
+}
+
+impl Lines {
+    /// The next lines, and what gives any after them.
+    async fn next(mut self) -> Option<(Bytes, Option<Self>)> {
+        // Waiting for the handler's next item is not the peer's silence.
+        let busy = self.peer.as_deref().map(Peer::busy);
+        let more = tokio::select! {
+            biased;
+            () = self.halted.cancelled() => Err(Error::new(ErrorKind::Draining, "the provider stopped")),
+            () = self.caller.revoked() => Err(Error::new(ErrorKind::Unauthenticated, "the token was revoked")),
+            more = self.items.fill(&mut self.batch) => more,
+        };
+        drop(busy);
+        let mut text = self.batch.take().into_bytes();
+        if let Err(error) = &more {
+            self.permit.iter().for_each(|permit| permit.route.metrics.failed(error.kind(), Outcome::Ran));
+            text = [&text[..], &json::failure(&error.passed_up(), None), b"\n"].concat().into();
         }
+        (!text.is_empty()).then(|| (text, matches!(more, Ok(true)).then_some(self)))
     }
-    Ok(false)
 }
 
 fn with_metadata(mut response: Response<ResponseBody>, metadata: &Metadata) -> Response<ResponseBody> {
     for (key, value) in metadata.iter() {
         let name = HeaderName::try_from(format!("{METADATA_PREFIX}{key}"));
-        if let (Ok(name), Ok(value)) = (name, HeaderValue::try_from(Printable(value).to_string())) {
+        if let (Ok(name), Ok(value)) =
+            (name, HeaderValue::try_from(Printable(value).to_string().into_bytes()))
+        {
             response.headers_mut().insert(name, value);
         }
     }

@@ -1,0 +1,102 @@
+//! Stream items, encoded one after another into one payload.
+//!
+//! A stream carries millions of items a second, so an item is written in place from its own type, with no box and no
+//! buffer of its own.
+
+use bytes::Bytes;
+
+use super::error::Result;
+use super::payload::Output;
+use super::value::View;
+use super::{Codec, LARGE, Limits, Payload, Value, ValueType};
+
+/// What surrounds each item.
+#[derive(Clone, Copy)]
+pub(crate) enum Framing {
+    /// Its codec as a byte, and its length as four.
+    Sized,
+    /// This text before it and after it.
+    Between(&'static str, &'static str),
+}
+
+pub(crate) struct Batch {
+    ty: ValueType,
+    codec: Codec,
+    limits: Limits,
+    framing: Framing,
+    output: Output,
+}
+
+impl Batch {
+    /// Items that are ready together are sent together, until they pass this many bytes.
+    pub(crate) const FULL: usize = 64 * 1024;
+
+    pub(crate) fn new(ty: &ValueType, codec: Codec, limits: Limits, framing: Framing) -> Self {
+        let codec = if codec.is_positional() && ty.fingerprint().is_none() { Codec::Named } else { codec };
+        Self { ty: ty.clone(), codec, limits, framing, output: Output::new(0, limits) }
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.output.len() >= Self::FULL
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.output.len() == 0
+    }
+
+    /// Adds an item. After an error, the batch holds the items before it.
+    #[inline]
+    pub(crate) fn push<T: Send + Sync + 'static>(&mut self, item: T) -> Result<()> {
+        let view = View::of(&item);
+        if !matches!(view, View::Blob(blob) if blob.bytes.len() >= LARGE) {
+            let (start, body) = (self.output.head.len(), self.open(self.codec, 0));
+            if self.ty.write(view, self.codec, &mut self.output, self.limits).is_ok()
+                && self.output.check_room(0).is_ok()
+            {
+                let len = self.output.head.len() - body;
+                match self.framing {
+                    Framing::Sized => {
+                        self.output.head[body - 4..body].copy_from_slice(&(len as u32).to_le_bytes())
+                    }
+                    Framing::Between(_, after) => self.output.head.extend_from_slice(after.as_bytes()),
+                }
+                self.output.keep();
+                return Ok(());
+            }
+            self.output.head.truncate(start);
+        }
+        self.push_apart(Value::new(item))
+    }
+
+    /// The items so far. One whose `Serialize` panicked halfway is left out.
+    pub(crate) fn take(&mut self) -> Payload {
+        let capacity = if self.output.head.len() >= Self::FULL { Self::FULL + Self::FULL / 16 } else { 0 };
+        std::mem::replace(&mut self.output, Output::new(capacity, self.limits)).into_kept(self.codec)
+    }
+
+    /// The ordinary way, which shares a large body, falls back to the named codec, and explains an error.
+    #[cold]
+    fn push_apart(&mut self, item: Value) -> Result<()> {
+        let payload = self.ty.encode(&item, self.codec, self.limits)?;
+        self.open(payload.codec(), payload.len());
+        payload.into_chunks().for_each(|chunk: Bytes| self.output.share(chunk));
+        if let Framing::Between(_, after) = self.framing {
+            self.output.head.extend_from_slice(after.as_bytes());
+        }
+        self.output.keep();
+        Ok(())
+    }
+
+    /// Writes what precedes an item, and gives where the item starts.
+    #[inline]
+    fn open(&mut self, codec: Codec, len: usize) -> usize {
+        let [a, b, c, d] = (len as u32).to_le_bytes();
+        match self.framing {
+            Framing::Sized => self.output.head.extend_from_slice(&[codec.to_byte(), a, b, c, d]),
+            Framing::Between(before, _) => self.output.head.extend_from_slice(before.as_bytes()),
+        }
+        self.output.restart_limit();
+        self.output.head.len()
+    }
+}
