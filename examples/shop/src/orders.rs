@@ -1,0 +1,99 @@
+//! The orders service: reserve, charge, and undo whatever may have happened if either fails.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rpc_core::{CallExt, CallOptions, Outcome, Result, Streaming, async_trait};
+use tokio::sync::watch;
+
+use crate::api::{Basket, Order, OrderError, Orders, PaymentError, Payments, Stock, StockError};
+use crate::auth::customer;
+
+/// Takes orders. Its stock and payments may be proxies, local implementations or a test's fakes.
+pub struct Checkout {
+    stock: Arc<dyn Stock>,
+    payments: Arc<dyn Payments>,
+    placed: watch::Sender<Vec<Order>>,
+}
+
+impl Checkout {
+    /// Starts with no orders.
+    pub fn new(stock: impl Stock + 'static, payments: impl Payments + 'static) -> Self {
+        Self { stock: Arc::new(stock), payments: Arc::new(payments), placed: watch::Sender::default() }
+    }
+
+    /// Follows the list of placed orders, which only grows.
+    pub fn placed(&self) -> watch::Receiver<Vec<Order>> {
+        self.placed.subscribe()
+    }
+
+    async fn reserve(&self, id: &str, basket: &Basket) -> Result<u64, OrderError> {
+        match self.stock.reserve(id, &basket.item, basket.quantity.get()).await {
+            Ok(cents) => Ok(cents),
+            Err(StockError::UnknownItem) => Err(OrderError::UnknownItem),
+            Err(StockError::OutOfStock { left }) => Err(OrderError::OutOfStock { left }),
+            Err(StockError::Released) => Err(OrderError::CalledOff),
+            Err(StockError::Rpc(error)) => {
+                tracing::warn!(order = id, "the reservation failed: {error:?}");
+                if error.outcome() != Outcome::NotRun {
+                    persist("release", id, || self.stock.release(id)).await;
+                }
+                Err(OrderError::CalledOff)
+            }
+        }
+    }
+
+    async fn charge(&self, order: &Order, card: &str) -> Result<(), OrderError> {
+        match self.payments.charge(order, card).await {
+            Ok(()) => Ok(()),
+            Err(PaymentError::Declined) => Err(OrderError::Declined),
+            Err(PaymentError::Refunded) => Err(OrderError::CalledOff),
+            Err(PaymentError::Rpc(error)) => {
+                tracing::warn!(order = order.id, "the charge failed: {error:?}");
+                // Only `NotRun` proves that no money moved. After a timeout the charge may even be still to come.
+                if error.outcome() != Outcome::NotRun {
+                    persist("refund", &order.id, || self.payments.refund(&order.id)).await;
+                }
+                Err(OrderError::CalledOff)
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Orders for Checkout {
+    // The method is not `cancellable`, so it runs to its end, undoing included, even if its caller leaves.
+    async fn place(&self, basket: Basket) -> Result<Order, OrderError> {
+        let customer = customer()?.to_owned();
+        let id = format!("{:032x}", rand::random::<u128>());
+        let cents = self.reserve(&id, &basket).await?;
+        let order = Order { id, customer, item: basket.item, quantity: basket.quantity.get(), cents };
+        if let Err(error) = self.charge(&order, &basket.card).await {
+            persist("release", &order.id, || self.stock.release(&order.id)).await;
+            return Err(error);
+        }
+        self.placed.send_modify(|placed| placed.push(order.clone()));
+        Ok(order)
+    }
+
+    async fn history(&self) -> Result<Streaming<Order>> {
+        let (customer, placed) = (customer()?, self.placed());
+        // Each order is fetched only as the reader gets near it, as rows are from a database's cursor.
+        let orders = (0..).map_while(move |index| placed.borrow().get(index).cloned());
+        Ok(Streaming::iter(orders.filter(move |order| order.customer == customer)))
+    }
+
+    async fn paid(&self) -> Result<u64> {
+        self.payments.paid(customer()?).await
+    }
+}
+
+/// Repeats an idempotent step until it succeeds.
+pub(crate) async fn persist<T, F: Future<Output = Result<T>>>(what: &str, order: &str, step: impl Fn() -> F) {
+    // Detached, because the deadline of the call that led here has often passed.
+    while let Err(error) = step().with_options(CallOptions::new().detached()).await {
+        tracing::warn!(order, "the {what} failed, and will be tried again: {error}");
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    tracing::info!(order, "the {what} is done");
+}

@@ -1,0 +1,4 @@
+//! The shop's logic on a paused clock, and its program from outside.
+
+mod checkout;
+mod program;
