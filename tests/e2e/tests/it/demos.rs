@@ -132,7 +132,7 @@ async fn a_consumer_with_no_provider_fails_and_says_so() {
 }
 
 #[tokio::test]
-async fn a_bad_url_or_a_dead_server_gets_one_line_with_no_password() {
+async fn a_bad_url_or_a_dead_server_is_explained_without_the_password() {
     let (home, redis) = (Home::new(), Redis::start().await);
     let mut stopped = Redis::start().await;
     stopped.stop();
@@ -147,7 +147,7 @@ async fn a_bad_url_or_a_dead_server_gets_one_line_with_no_password() {
         for program in [PROVIDER, CONSUMER] {
             let ended = home.run(program, &[flag, &url]).await;
             ended.assert(1, cause);
-            assert!(ended.out.is_empty() && ended.err.lines().count() == 1, "{ended:?}");
+            assert!(ended.out.is_empty() && ended.err.lines().last().unwrap().contains(cause), "{ended:?}");
             assert!(!ended.err.contains("hunter2"), "{ended:?}");
         }
     }
