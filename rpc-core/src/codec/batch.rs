@@ -100,3 +100,47 @@ impl Batch {
         self.output.head.len()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::{Deserialize, Serialize};
+
+    use super::*;
+
+    fn batch<T: Serialize + serde::de::DeserializeOwned + Send + Sync + 'static>(max_bytes: usize) -> Batch {
+        Batch::new(&ValueType::of::<T>(), Codec::Compact, Limits { max_bytes, max_depth: 8 }, Framing::Sized)
+    }
+
+    #[test]
+    fn the_limit_holds_for_each_item_and_an_error_keeps_those_before() {
+        let mut batch = batch::<String>(3);
+        for text in ["ab", "cd"] {
+            batch.push(text.to_owned()).unwrap();
+        }
+        assert!(batch.push("efg".to_owned()).unwrap_err().over_limit());
+        assert_eq!(batch.take().into_bytes(), b"\x01\x03\0\0\0\x02ab\x01\x03\0\0\0\x02cd"[..]);
+        assert!(batch.is_empty());
+    }
+
+    #[test]
+    fn an_item_that_differs_from_its_shape_goes_by_name_alone() {
+        #[derive(Serialize, Deserialize)]
+        struct Sparse {
+            #[serde(skip_serializing_if = "Option::is_none")]
+            a: Option<u8>,
+        }
+        let mut batch = batch::<Sparse>(100);
+        for a in [Some(7), None, Some(8)] {
+            batch.push(Sparse { a }).unwrap();
+        }
+        assert_eq!(batch.take().into_bytes(), b"\x01\x02\0\0\0\x01\x07\x00\x01\0\0\0\x80\x01\x02\0\0\0\x01\x08"[..]);
+    }
+
+    #[test]
+    fn a_large_item_is_shared_and_not_copied() {
+        let (mut batch, large) = (batch::<Bytes>(1 << 20), Bytes::from(vec![1; Batch::FULL]));
+        batch.push(large.clone()).unwrap();
+        assert!(batch.is_full());
+        assert!(batch.take().into_chunks().any(|chunk| chunk.as_ptr() == large.as_ptr()));
+    }
+}
