@@ -133,7 +133,10 @@ mod tests {
         for a in [Some(7), None, Some(8)] {
             batch.push(Sparse { a }).unwrap();
         }
-        assert_eq!(batch.take().into_bytes(), b"\x01\x02\0\0\0\x01\x07\x00\x01\0\0\0\x80\x01\x02\0\0\0\x01\x08"[..]);
+        assert_eq!(
+            batch.take().into_bytes(),
+            b"\x01\x02\0\0\0\x01\x07\x00\x01\0\0\0\x80\x01\x02\0\0\0\x01\x08"[..]
+        );
     }
 
     #[test]

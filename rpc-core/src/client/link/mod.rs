@@ -6,6 +6,7 @@ mod mux;
 mod pending;
 mod post;
 mod receive;
+mod vigil;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

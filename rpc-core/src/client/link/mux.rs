@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::pending::Pending;
+use super::vigil::Vigil;
 use super::{Mismatches, identity, receive};
 use crate::client::attempt::Outgoing;
 use crate::client::call::Call;
@@ -29,6 +30,7 @@ use crate::{Codec, Context, Outcome, Result};
 pub struct Mux {
     pub(super) connection: Arc<Connection>,
     pub mismatches: Mismatches,
+    vigil: Vigil,
 }
 
 /// What calls share with the task that reads.
@@ -66,7 +68,7 @@ impl Mux {
         });
         // The task ends by itself once this handle's drop has had the last frames written.
         tokio::spawn(receive::run(connection.clone(), Reader::new(read, &upgraded.unread), node, limits));
-        Arc::new(Self { connection, mismatches: Mismatches::default() })
+        Arc::new(Self { connection, mismatches: Mismatches::default(), vigil: Vigil::default() })
     }
 
     pub async fn exchange(
@@ -78,7 +80,7 @@ impl Mux {
             Box::pin(outbox.room()).await;
         }
         let waker = std::future::poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        let (mut open, ticket, codec) = {
+        let (mut open, ticket, codec, alone) = {
             let (payload, target) = (outgoing.encode()?, outgoing.target);
             let codec = payload.codec();
             let head = outgoing.send()?;
@@ -87,8 +89,17 @@ impl Mux {
             let head = |out: &mut Vec<u8>| head.write(address, codec, out);
             let message =
                 Message { kind: Kind::Call, id: open.id, head, payload: Some(payload), company, hold: None };
-            (open, outbox.send(message), codec)
+            (open, outbox.send(message), codec, company == 1)
         };
+        if alone && self.vigil.is_due() {
+            open.just_opened = false;
+            let answered = || {
+                call.progress.covered.store(true, Relaxed);
+                self.connection.pending.lock().has_reply(open.id)
+            };
+            self.vigil.keep(answered).await;
+            call.progress.covered.store(false, Relaxed);
+        }
 
         let reply = match outgoing.target.expects.sends_stream {
             true => Box::pin(open.reply_while_sending(call, codec)).await,

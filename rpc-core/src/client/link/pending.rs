@@ -80,6 +80,10 @@ impl Pending {
         Poll::Ready(reply)
     }
 
+    pub fn has_reply(&self, id: u32) -> bool {
+        self.slots.get(&id).is_some_and(|slot| slot.reply.is_some())
+    }
+
     pub fn remove(&mut self, id: u32) {
         self.slots.remove(&id);
     }
