@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+use super::shed::Shedder;
 use super::table::Route;
 use crate::settings::check_range;
 use crate::{Error, ErrorKind, Result};
@@ -45,6 +46,7 @@ pub struct Gate {
     name: String,
     pub limit: Admission,
     count: AtomicU64,
+    pub shedder: Shedder,
 }
 
 /// An admitted call's place in each gate of its method. It lasts until the reply has left.
@@ -67,7 +69,7 @@ impl Gate {
             limit.bytes,
             usize::MAX >> 24 | u32::MAX as usize,
         )?;
-        Ok(Arc::new(Self { name, limit, count: AtomicU64::new(0) }))
+        Ok(Arc::new(Self { name, limit, count: AtomicU64::new(0), shedder: Shedder::default() }))
     }
 
     pub fn calls(&self) -> u64 {

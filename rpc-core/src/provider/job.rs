@@ -3,7 +3,6 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::Either;
@@ -114,7 +113,7 @@ impl Job {
         kept: &mut Option<Permit>,
     ) -> Result<impl Future<Output = Finished> + use<'a>> {
         let Parts { permit, head, received, work } = *self.0;
-        in_time(head.deadline, Some(received))?;
+        in_time(route, head.deadline, Some(received))?;
         if !route.layers.is_empty() {
             return Ok(Either::Right(Box::pin(layered(permit, head, work, span))));
         }
@@ -154,24 +153,15 @@ impl From<Error> for Finished {
     }
 }
 
-/// Refuses work that is too late, or that has spent a third of its time waiting for a thread.
-///
-/// Without the second rule, an overloaded provider would start every call just before its deadline and finish none
-/// in time.
-fn in_time(deadline: Option<Instant>, received: Option<Instant>) -> Result<()> {
-    const ORDINARY_WAIT: Duration = Duration::from_millis(20);
+/// Refuses work that is too late, or that has waited too long for a thread.
+fn in_time(route: &Route, deadline: Option<Instant>, received: Option<Instant>) -> Result<()> {
     let Some(deadline) = deadline else { return Ok(()) };
     let now = Instant::now();
     if now >= deadline {
         let error = Error::new(ErrorKind::Timeout, "the deadline passed before the handler could start");
         return Err(error.with_outcome(Outcome::NotRun));
     }
-    match received.map(|received| now - received) {
-        Some(waited) if waited > ORDINARY_WAIT && waited * 2 > deadline - now => {
-            Err(Error::new(ErrorKind::Overloaded, format!("the call waited {waited:.0?} for a free thread")))
-        }
-        _ => Ok(()),
-    }
+    received.map_or(Ok(()), |received| route.common.gate.shedder.check(received, now, deadline))
 }
 
 async fn layered(permit: Permit, head: Head, work: Work, span: &Span) -> Finished {
@@ -187,7 +177,7 @@ async fn layered(permit: Permit, head: Head, work: Work, span: &Span) -> Finishe
     let (below, span_below, cancellable) = (shared.clone(), span.clone(), route.spec.cancellable);
     let handle = async move |head: Head| {
         let (permit, stage) = &*below;
-        in_time(head.deadline, None)?;
+        in_time(&permit.route, head.deadline, None)?;
         stage.compare_exchange(WAITING, STARTED, SeqCst, SeqCst).map_err(|_| halted())?;
         let finished = match Running::new(&permit.route, head, work, &span_below) {
             Ok(running) => running.await,

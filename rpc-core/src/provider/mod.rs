@@ -14,6 +14,7 @@ mod job;
 mod listener;
 mod server;
 mod session;
+mod shed;
 mod start;
 mod table;
 
