@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use rpc_core::{Bytes, Context, Error, Result, Streaming, async_trait, rpc_service};
+use serde_json::Value;
 use tokio::sync::watch;
 
-/// Every method but the last few answers with the number of the node that ran it.
+/// The first five methods answer with the number of the node that ran them.
 #[rpc_service(version = "1.0")]
 pub trait Work {
     /// Unmarked, so it never runs twice.
@@ -25,6 +26,8 @@ pub trait Work {
     async fn compute(&self, millis: u64) -> Result<usize>;
     /// A reply of this many bytes.
     async fn download(&self, bytes: usize) -> Result<Bytes>;
+    /// The value inside this many more arrays.
+    async fn wrap(&self, value: Value, levels: usize) -> Result<Value>;
     /// Fails with an application error.
     async fn reject(&self) -> Result<()>;
     /// Panics with this text.
@@ -141,6 +144,10 @@ impl Work for Worker {
 
     async fn download(&self, bytes: usize) -> Result<Bytes> {
         self.work().await.map(|_| vec![b'x'; bytes].into())
+    }
+
+    async fn wrap(&self, value: Value, levels: usize) -> Result<Value> {
+        Ok((0..levels).fold(value, |inner, _| Value::Array(vec![inner])))
     }
 
     async fn reject(&self) -> Result<()> {

@@ -106,6 +106,20 @@ async fn by_default_a_message_may_have_16_mib_and_a_provider_256() {
 }
 
 #[tokio::test]
+async fn calls_that_wait_too_long_for_a_thread_are_refused_rather_than_left_to_time_out() {
+    let node = Node::plain().await;
+    let work = proxy(patient(direct([node.address()])).retries(0));
+    work.write().await.unwrap();
+    // Twenty seconds of work, of which two can start in time.
+    let work = work.with_defaults(CallOptions::new().timeout(ms(6000)));
+    let results = futures_util::future::join_all((0..100).map(|_| work.compute(200))).await;
+    let (served, refused): (Vec<_>, Vec<_>) = results.into_iter().partition(Result::is_ok);
+    assert!((1..=11).contains(&served.len()), "{} were served", served.len());
+    assert_eq!(node.worker.started(), 1 + served.len());
+    refused.into_iter().for_each(|result| assert_overloaded(result, "for a free thread"));
+}
+
+#[tokio::test]
 async fn a_connection_over_the_cap_is_closed_and_its_calls_go_elsewhere() {
     simulate_time();
     let full = Node::start(0, Provider::builder().max_connections(2)).await;
@@ -115,6 +129,19 @@ async fn a_connection_over_the_cap_is_closed_and_its_calls_go_elsewhere() {
     assert_eq!(shares(&proxy(direct([full.address(), other.address()])), 30).await, [0, 30]);
     drop(upgraded);
     full.proxy().write().await.unwrap();
+}
+
+#[tokio::test]
+async fn by_default_a_value_may_nest_128_levels_in_both_directions() {
+    simulate_time();
+    let node = Node::plain().await;
+    let nested = |levels| (0..levels).fold(serde_json::json!(0), |inner, _| serde_json::json!([inner]));
+    let lenient = proxy(direct([node.address()]).max_depth(200));
+    assert_eq!(node.proxy().wrap(nested(60), 60).await.unwrap(), nested(120));
+    for work in [node.proxy(), lenient] {
+        assert_fails(work.wrap(nested(130), 0).await, ErrorKind::TooLarge, Outcome::NotRun, "128");
+        assert_fails(work.wrap(nested(60), 70).await, ErrorKind::TooLarge, Outcome::Ran, "128");
+    }
 }
 
 #[tokio::test]
