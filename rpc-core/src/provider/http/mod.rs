@@ -8,6 +8,7 @@ mod upgrade;
 use std::convert::Infallible;
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
@@ -41,12 +42,20 @@ struct Inner {
     local_only: bool,
     mounted: bool,
     catalog: OnceLock<Bytes>,
+    no_upgrades: Arc<AtomicBool>,
 }
 
 impl HttpService {
     pub(super) fn new(host: Arc<Host>, local_only: bool, mounted: bool) -> Self {
         let instance = HeaderValue::try_from(&host.instance).expect("an instance id is hexadecimal");
-        Self(Arc::new(Inner { host, instance, local_only, mounted, catalog: OnceLock::new() }))
+        Self(Arc::new(Inner {
+            host,
+            instance,
+            local_only,
+            mounted,
+            catalog: OnceLock::new(),
+            no_upgrades: Arc::default(),
+        }))
     }
 
     /// `peer` is the connection, if the provider's own listener accepted it.
@@ -77,7 +86,7 @@ impl HttpService {
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
-        let Inner { host, instance, local_only, mounted, catalog } = &*self.0;
+        let Inner { host, instance, local_only, mounted, catalog, no_upgrades } = &*self.0;
         let path = request.uri().path();
         let page = match path.strip_prefix("/inner").or(mounted.then_some(path)) {
             Some("") => Page::Inner,
@@ -113,7 +122,7 @@ impl HttpService {
             host.credentials.check(headers, peer.as_ref().and_then(|peer| peer.certified.as_ref()))?;
         match page {
             Page::Inner if posted => call::post(host, request, caller, peer).await,
-            Page::Inner => upgrade::accept(host, &mut request, caller, peer),
+            Page::Inner => upgrade::accept(host, no_upgrades, &mut request, caller, peer),
             Page::Echo => call::echo(host, request).await,
             Page::Services => {
                 let encode = || serde_json::to_vec(&host.table.catalog()).unwrap_or_default().into();
