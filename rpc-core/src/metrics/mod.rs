@@ -17,7 +17,10 @@ use prometheus::{Registry, TextEncoder};
 /// assert!(text.lines().all(|line| line.starts_with('#') || line.starts_with("rpc_")));
 /// ```
 pub fn render() -> String {
-    TextEncoder::new().encode_to_string(&registry().gather()).unwrap_or_default()
+    // Providers in one process serve the same counters. This comment lets a reader count them once.
+    static PROCESS: LazyLock<u64> = LazyLock::new(rand::random);
+    let metrics = TextEncoder::new().encode_to_string(&registry().gather()).unwrap_or_default();
+    format!("# process {:016x}\n{metrics}", *PROCESS)
 }
 
 /// Adds a metric of your own to what [`render`] gives. Keep the result in a `static`.
