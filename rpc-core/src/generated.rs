@@ -6,7 +6,6 @@
 #![allow(missing_docs)]
 
 use std::any::{Any, TypeId};
-use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::time::Duration;
 
@@ -298,8 +297,4 @@ pub fn values<const N: usize>(values: [Value; N]) -> Values {
     let mut all = Values::new();
     values.into_iter().for_each(|value| all.push(value));
     all
-}
-
-pub fn lend<T: ToOwned + ?Sized>(owned: &T::Owned) -> &T {
-    owned.borrow()
 }

@@ -53,7 +53,7 @@ pub fn proxy_and_dispatch(service: &Service) -> TokenStream {
     let cfgs: Vec<TokenStream> = methods.iter().map(|Method { cfg, .. }| quote!(#(#cfg)*)).collect();
     let definitions = methods.iter().map(|method| definition(method, core));
     let calls = methods.iter().zip(&numbers).map(|(method, number)| call(method, number, core));
-    let handlers = methods.iter().map(|method| handler(method, service_trait, core));
+    let handlers = methods.iter().map(|method| handler(method, service_trait));
 
     quote! {
         #[doc = #client_doc]
@@ -181,7 +181,8 @@ fn definition(method: &Method, core: &TokenStream) -> TokenStream {
         let (name, ty) = (&argument.name, owned(argument));
         let default = match &argument.settings.default {
             Some(make) => {
-                quote!(::core::option::Option::Some(|| #core::generated::Value::new::<#ty>(#make())))
+                let value = quote_spanned!(make.span()=> #make());
+                quote!(::core::option::Option::Some(|| #core::generated::Value::new::<#ty>(#value)))
             }
             None => quote!(::core::option::Option::None),
         };
@@ -219,8 +220,8 @@ fn call(method: &Method, number: &Ident, core: &TokenStream) -> TokenStream {
         let to_owned = quote_spanned!(ty.span()=> <#ty as ::std::borrow::ToOwned>::to_owned);
         match passing {
             Passing::Owned => quote!(#ident),
-            Passing::Reference => quote!(#to_owned(#ident)),
-            Passing::OptionalReference => quote!(#ident.map(#to_owned)),
+            Passing::Reference => quote_spanned!(ty.span()=> #to_owned(#ident)),
+            Passing::OptionalReference => quote_spanned!(ty.span()=> #ident.map(#to_owned)),
         }
     });
     // The user's own token: in a trait that a `macro_rules!` wrote, ours would be another `self`.
@@ -235,17 +236,19 @@ fn call(method: &Method, number: &Ident, core: &TokenStream) -> TokenStream {
     }
 }
 
-fn handler(method: &Method, service_trait: &Ident, core: &TokenStream) -> TokenStream {
+fn handler(method: &Method, service_trait: &Ident) -> TokenStream {
     let function = &method.signature.ident;
     let locals: Vec<Ident> =
         (0..method.arguments.len()).map(|index| format_ident!("__rpc_{index}")).collect();
     let types = method.arguments.iter().map(owned);
-    let passed =
-        method.arguments.iter().zip(&locals).map(|(Argument { passing, ty, .. }, local)| match passing {
+    let passed = method.arguments.iter().zip(&locals).map(|(Argument { passing, ty, .. }, local)| {
+        let lend = quote_spanned!(ty.span()=> ::core::borrow::Borrow::<#ty>::borrow);
+        match passing {
             Passing::Owned => quote!(#local),
-            Passing::Reference => quote!(#core::generated::lend::<#ty>(&#local)),
-            Passing::OptionalReference => quote!(#local.as_ref().map(#core::generated::lend::<#ty>)),
-        });
+            Passing::Reference => quote!(#lend(&#local)),
+            Passing::OptionalReference => quote!(#local.as_ref().map(#lend)),
+        }
+    });
     quote! {
         #(let #locals: #types = __rpc_call.argument();)*
         return __rpc_call.finish(<__RpcService as #service_trait>::#function(__rpc_service, #(#passed),*).await);

@@ -1,0 +1,31 @@
+//! The macro, from a crate that knows `rpc-core` by another name.
+
+// Generated code must give no warning, however strict its crate is.
+#![deny(
+    warnings,
+    clippy::pedantic,
+    rust_2018_idioms,
+    unused_qualifications,
+    unused_results,
+    unused_lifetimes
+)]
+
+mod forms;
+mod hygiene;
+
+#[test]
+fn each_mistake_gives_one_error_on_the_users_token() {
+    trybuild::TestCases::new().compile_fail("tests/mistakes/*.rs");
+    for entry in std::fs::read_dir("tests/mistakes").unwrap() {
+        let path = entry.unwrap().path();
+        if path.extension().is_some_and(|extension| extension == "stderr") {
+            let output = std::fs::read_to_string(&path).unwrap();
+            let count = output
+                .lines()
+                .filter(|line| line.starts_with("error") || line.starts_with("warning"))
+                .count();
+            let expected = if path.ends_with("three_at_once.stderr") { 3 } else { 1 };
+            assert_eq!(count, expected, "{}", path.display());
+        }
+    }
+}

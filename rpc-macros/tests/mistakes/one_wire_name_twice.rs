@@ -1,0 +1,10 @@
+use renamed::{Result, rpc_service};
+
+#[rpc_service(version = "1.0")]
+pub trait Shop {
+    async fn count(&self) -> Result<u32>;
+    #[rpc(name = "count")]
+    async fn total(&self) -> Result<u32>;
+}
+
+fn main() {}
