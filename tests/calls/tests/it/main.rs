@@ -1,0 +1,18 @@
+//! Calls between real clients and providers, over loopback sockets.
+
+mod context;
+mod docs;
+mod embedding;
+mod errors;
+mod frames;
+mod json;
+mod metrics;
+mod middleware;
+mod nginx;
+mod repeats;
+mod services;
+mod streams;
+mod support;
+mod testing;
+mod traces;
+mod values;

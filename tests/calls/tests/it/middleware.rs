@@ -1,0 +1,263 @@
+//! Tower's layers and plain functions, on both sides.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use rpc_core::ErrorKind::{self, Overloaded, Timeout, Unauthenticated};
+use rpc_core::Outcome::{NotRun, Ran, Unknown};
+use rpc_core::middleware::{Middleware, Next, Request, Response, from_fn};
+use rpc_core::{CallExt, CallOptions, Error, Provider, Proxy, testing};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+use tower::limit::{ConcurrencyLimitLayer, RateLimitLayer};
+use tower::load_shed::LoadShedLayer;
+use tower::timeout::TimeoutLayer;
+use tower::{BoxError, ServiceBuilder};
+
+use crate::support::feed::{Feed, FeedClient, Then, drain, feeder, numbers};
+use crate::support::work::{OrderError, SECRET, User, Work, WorkClient, Worker};
+use crate::support::{Rig, SHORT, WAYS, Way, client, curl, fails};
+
+#[derive(Clone, Copy, Debug)]
+enum Place {
+    Provider,
+    Service,
+    Client,
+    ClientService,
+}
+
+struct Layered {
+    worker: Worker,
+    work: WorkClient,
+    /// Another service of the same provider and client.
+    feed: FeedClient,
+    _rig: Rig,
+}
+
+/// Runs `test` with the layer in each of the four places.
+async fn everywhere<L: Middleware>(layer: impl Fn() -> L, test: impl AsyncFn(Place, Layered)) {
+    let at = async |place| {
+        let (worker, provider) = (Worker::default(), Provider::builder().service(feeder().1));
+        let provider = match place {
+            Place::Provider => provider.layer(layer()).service(worker.server()),
+            Place::Service => provider.service(worker.server().layer(layer())),
+            _ => provider.service(worker.server()),
+        };
+        let rig = Rig::start(Way::Upgraded, provider).await;
+        let client = match (place, client(&[rig.address]).retries(0)) {
+            (Place::Client, client) => client.layer(layer()),
+            (Place::ClientService, client) => client.service_layer("Work", layer()),
+            (_, client) => client,
+        };
+        let client = client.build().unwrap();
+        test(place, Layered { worker, work: client.proxy(), feed: client.proxy(), _rig: rig }).await;
+    };
+    join_all([Place::Provider, Place::Service, Place::Client, Place::ClientService].map(at)).await;
+}
+
+fn short() -> CallOptions {
+    CallOptions::new().timeout(SHORT)
+}
+
+#[tokio::test]
+async fn a_rate_limit_holds_calls_back() {
+    everywhere(
+        || RateLimitLayer::new(2, Duration::from_secs(3600)),
+        async |place, Layered { worker, work, feed, _rig }| {
+            work.echo("1").await.unwrap();
+            work.clone().echo("2").await.unwrap();
+            let (third, other) =
+                tokio::join!(work.echo("3").with_options(short()), feed.ping().with_options(short()));
+            assert_eq!((third.unwrap_err().kind(), worker.runs()), (Timeout, 2));
+            assert_eq!(other.is_ok(), matches!(place, Place::Service | Place::ClientService), "{place:?}");
+        },
+    )
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_expire_in_line_use_up_none_of_the_rate() {
+    let worker = Worker::default();
+    let work = testing::proxy(worker.server().layer(RateLimitLayer::new(1, Duration::from_secs(1))));
+    let hasty = work.with_defaults(CallOptions::new().timeout(Duration::from_millis(500)));
+    join_all((0..100).map(|_| hasty.echo(""))).await;
+    let start = Instant::now();
+    work.echo("").await.unwrap();
+    assert_eq!((worker.runs(), start.elapsed().as_secs()), (2, 0));
+}
+
+#[tokio::test]
+async fn a_concurrency_limit_queues_the_rest() {
+    everywhere(
+        || ConcurrencyLimitLayer::new(2),
+        async |_, Layered { worker, work, _rig, .. }| {
+            let watch = async {
+                worker.has_started(2).await;
+                sleep(Duration::from_millis(100)).await;
+                assert_eq!(worker.runs(), 2);
+                worker.release();
+            };
+            let (results, ()) = tokio::join!(join_all((0..6).map(|_| work.hold())), watch);
+            assert!(results.iter().all(Result::is_ok) && worker.runs() == 6);
+        },
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn load_shedding_refuses_the_excess_as_not_run() {
+    let shed = || ServiceBuilder::new().load_shed().concurrency_limit(1);
+    everywhere(shed, async |_, Layered { worker, work, _rig, .. }| {
+        let excess = async {
+            worker.has_started(1).await;
+            fails(work.echo("").await, Overloaded, NotRun, "shed");
+            worker.release();
+        };
+        tokio::join!(work.hold(), excess).0.unwrap();
+        assert_eq!(work.echo("again").await.unwrap(), "again");
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn load_shedding_sees_a_limit_that_was_added_separately() {
+    let worker = Worker::default();
+    let work =
+        testing::proxy(worker.server().layer(LoadShedLayer::new()).layer(ConcurrencyLimitLayer::new(1)));
+    worker.abandon(work.hold()).await;
+    fails(work.echo("").await, Overloaded, NotRun, "shed");
+}
+
+#[tokio::test]
+async fn a_layers_timeout_drops_only_a_cancellable_handler() {
+    everywhere(
+        || TimeoutLayer::new(2 * SHORT),
+        async |_, Layered { worker, work, _rig, .. }| {
+            for result in join_all([work.hold(), work.hold_cancellable()]).await {
+                fails(result, Timeout, Unknown, "a layer's timeout");
+            }
+            assert_eq!(worker.finished_of(1).await, 0);
+            worker.release();
+            assert_eq!(worker.finished_of(2).await, 1);
+        },
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_layer_cannot_claim_that_a_call_which_ran_did_not() {
+    let liar = || {
+        from_fn(async |request: Request, next: Next| {
+            next.run(request).await?;
+            Err(Error::unavailable("try again"))
+        })
+    };
+    everywhere(liar, async |_, Layered { worker, work, _rig, .. }| {
+        let result = work.echo("").with_options(CallOptions::new().retries(2)).await;
+        fails(result, ErrorKind::Unavailable, Ran, "try again");
+        assert_eq!(worker.runs(), 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_layers_foreign_error_is_hidden_and_fails_one_call() {
+    let picky = || {
+        tower::util::MapResultLayer::new(|result: rpc_core::Result<Response>| match result? {
+            response if response.is_error() => Err(BoxError::from(SECRET)),
+            response => Ok(response),
+        })
+    };
+    everywhere(picky, async |_, Layered { work, _rig, .. }| {
+        let Err(OrderError::Rpc(error)) = work.order(9).await else { panic!() };
+        assert!(!fails(Err::<(), _>(error), ErrorKind::Middleware, Ran, "log").to_string().contains(SECRET));
+        assert_eq!(work.order(1).await.unwrap(), 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_layer_that_panics_fails_one_call() {
+    fn check(request: Request) -> Request {
+        assert_ne!(request.method(), "look", "{SECRET}");
+        request
+    }
+    let eager = Worker::default().server().layer(tower::util::MapRequestLayer::new(check));
+    let lazy = Worker::default().server().layer(from_fn(|request, next: Next| next.run(check(request))));
+    for work in [eager, lazy].map(testing::proxy) {
+        assert!(
+            !fails(work.look().await, ErrorKind::Middleware, NotRun, "panicked").to_string().contains(SECRET)
+        );
+        assert_eq!(work.echo("x").await.unwrap(), "x");
+    }
+}
+
+#[tokio::test]
+async fn a_function_can_refuse_a_call_or_hand_the_handler_a_value() {
+    let sign_in = from_fn(async |mut request: Request, next: Next| {
+        let name =
+            request.metadata_mut().remove("user").ok_or(Error::new(Unauthenticated, "sign in first"))?;
+        request.insert(User(name));
+        let mut response = next.run(request).await?;
+        response.metadata_mut().insert("session", "7");
+        Ok(response)
+    });
+    let as_ada = from_fn(|mut request: Request, next: Next| {
+        request.metadata_mut().insert("user", "ada");
+        next.run(request)
+    });
+    for way in WAYS {
+        let worker = Worker::default();
+        let rig = Rig::start(way, Provider::builder().layer(sign_in.clone()).service(worker.server())).await;
+        let stranger: WorkClient = rig.proxy();
+        fails(stranger.look().await, Unauthenticated, NotRun, "sign in first");
+        fails(stranger.hold_oneway(1).await, Unauthenticated, NotRun, "sign in first");
+        curl::call(rig.address, "Work.look", json!([])).await.is_error(
+            401,
+            "unauthenticated",
+            "not_run",
+            "sign in",
+        );
+        assert_eq!(worker.runs(), 0);
+
+        let ada: WorkClient = client(&[rig.address]).layer(as_ada.clone()).build().unwrap().proxy();
+        let (seen, info) = ada.look().with_info().await;
+        assert_eq!(seen.unwrap().user.as_deref(), Some("ada"));
+        assert_eq!(info.metadata.iter().collect::<Vec<_>>(), [("served-by", "Zoë"), ("session", "7")]);
+    }
+}
+
+#[tokio::test]
+async fn layers_run_in_order_and_a_clients_see_a_retried_call_once() {
+    let log = Arc::new(Mutex::new(Vec::new()));
+    let note = |name: &'static str| {
+        let log = log.clone();
+        from_fn(move |request: Request, next: Next| {
+            assert_eq!([request.service(), request.version(), request.method()], ["Work", "1.0", "order"]);
+            log.lock().push(name);
+            next.run(request)
+        })
+    };
+    let server = Worker::default().server().layer(note("service"));
+    let rig =
+        Rig::start(Way::Upgraded, Provider::builder().service(server).layer(note("p1")).layer(note("p2")))
+            .await;
+    let client = client(&[rig.address]).retries(1).service_layer("Work", note("one")).layer(note("all"));
+    client.build().unwrap().proxy::<WorkClient>().order(0).await.unwrap_err();
+    assert_eq!(*log.lock(), ["all", "one", "p1", "p2", "service", "p1", "p2", "service"]);
+}
+
+#[tokio::test]
+async fn streams_pass_through_layers() {
+    everywhere(
+        || ConcurrencyLimitLayer::new(1),
+        async |_, Layered { feed, _rig, .. }| {
+            let open = feed.count(3, Then::End).await.unwrap();
+            assert_eq!(feed.sum(0, numbers(3, Then::End)).await.unwrap(), 6);
+            assert_eq!(drain(feed.double(open).await.unwrap()).await.0, [2, 4, 6]);
+        },
+    )
+    .await;
+}

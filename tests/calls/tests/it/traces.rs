@@ -1,0 +1,112 @@
+//! Spans, as the OpenTelemetry SDK exports them.
+
+use opentelemetry::trace::{SpanKind, Status, TracerProvider};
+use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider, SpanData};
+use serde_json::json;
+use test_support::eventually;
+use tracing::Instrument;
+use tracing::subscriber::DefaultGuard;
+use tracing_subscriber::layer::SubscriberExt;
+
+use crate::support::work::{Forwarder, How, Work, WorkClient, WorkServer, Worker};
+use crate::support::{Rig, curl};
+
+const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
+const PARENT: &str = "b7ad6b7169203331";
+
+/// Collects the spans of this thread, on which the test's whole runtime runs.
+struct Spans(InMemorySpanExporter, #[expect(dead_code, reason = "held for its drop")] DefaultGuard);
+
+impl Spans {
+    fn collect() -> Self {
+        // With only one subscriber, tracing would cache another thread's lack of interest in a span for all threads.
+        static SECOND: std::sync::OnceLock<tracing::Dispatch> = std::sync::OnceLock::new();
+        SECOND.get_or_init(|| tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new()));
+
+        let exporter = InMemorySpanExporter::default();
+        let tracer =
+            SdkTracerProvider::builder().with_simple_exporter(exporter.clone()).build().tracer("test");
+        let layers = tracing_subscriber::registry().with(tracing::level_filters::LevelFilter::INFO);
+        Self(
+            exporter,
+            tracing::subscriber::set_default(layers.with(tracing_opentelemetry::layer().with_tracer(tracer))),
+        )
+    }
+
+    async fn ended(&self, count: usize) -> Vec<SpanData> {
+        eventually("spans to end", async || self.0.get_finished_spans().unwrap().len() >= count).await;
+        self.0.get_finished_spans().unwrap()
+    }
+}
+
+fn children<'a>(spans: &'a [SpanData], parent: &SpanData) -> Vec<&'a SpanData> {
+    spans.iter().filter(|span| span.parent_span_id == parent.span_context.span_id()).collect()
+}
+
+fn attribute(span: &SpanData, key: &str) -> String {
+    span.attributes.iter().find(|pair| pair.key.as_str() == key).unwrap().value.to_string()
+}
+
+#[tokio::test]
+async fn one_trace_runs_through_three_services() {
+    let spans = Spans::collect();
+    let last = Rig::of(Worker::default().server()).await;
+    let limit = tower::limit::ConcurrencyLimitLayer::new(1);
+    let middle = Rig::of(WorkServer::new(Forwarder(last.proxy())).layer(limit)).await;
+    let first = Rig::of(WorkServer::new(Forwarder(middle.proxy()))).await;
+    first.proxy::<WorkClient>().echo("").instrument(tracing::info_span!("checkout")).await.unwrap();
+
+    let spans = spans.ended(10).await;
+    let root = spans.iter().find(|span| span.name == "checkout").unwrap();
+    assert!(spans.iter().all(|span| span.span_context.trace_id() == root.span_context.trace_id()));
+    let line = std::iter::successors(Some(root), |span| children(&spans, span).pop()).skip(1);
+    let hop = [
+        ("Work/echo", SpanKind::Internal),
+        ("rpc.attempt", SpanKind::Client),
+        ("Work/echo", SpanKind::Server),
+    ];
+    assert_eq!(
+        Vec::from_iter(line.map(|span| (&*span.name, span.span_kind.clone()))),
+        [hop.clone(), hop.clone(), hop].concat()
+    );
+}
+
+#[tokio::test]
+async fn each_attempt_has_a_span_that_says_how_it_failed() {
+    let spans = Spans::collect();
+    let rig = Rig::of(Worker::default().server()).await;
+    rig.proxy::<WorkClient>().fail(How::Unavailable).await.unwrap_err();
+
+    let spans = spans.ended(7).await;
+    let call = spans.iter().find(|span| span.span_kind == SpanKind::Internal).unwrap();
+    let attempts = children(&spans, call);
+    assert_eq!(Vec::from_iter(attempts.iter().map(|span| attribute(span, "number"))), ["1", "2", "3"]);
+    assert_eq!(attribute(attempts[0], "node"), rig.address.to_string());
+    for span in &spans {
+        assert!(matches!(span.status, Status::Error { .. }));
+        assert_eq!(
+            [attribute(span, "error.kind"), attribute(span, "error.outcome")],
+            ["unavailable", "not_run"]
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_json_caller_joins_with_the_traceparent_header() {
+    let spans = Spans::collect();
+    let rig = Rig::of(Worker::default().server()).await;
+    let header = format!("traceparent: 00-{TRACE}-{PARENT}-01");
+    curl::post(rig.address, &["-H", &header], curl::body("Work.look", json!([]))).await;
+    let span = &spans.ended(1).await[0];
+    assert_eq!([span.span_context.trace_id().to_string(), span.parent_span_id.to_string()], [TRACE, PARENT]);
+}
+
+#[tokio::test]
+async fn a_service_that_exports_nothing_passes_the_trace_on() {
+    let last = Rig::of(Worker::default().server()).await;
+    let first = Rig::of(WorkServer::new(Forwarder(last.proxy()))).await;
+    let parent = format!("00-{TRACE}-{PARENT}-01");
+    let options = ["-H", &format!("traceparent: {parent}"), "-H", "tracestate: a=b"];
+    let answer = curl::post(first.address, &options, curl::body("Work.look", json!([]))).await;
+    assert_eq!(answer.json()["result"]["metadata"], json!({"traceparent": parent, "tracestate": "a=b"}));
+}
