@@ -89,7 +89,7 @@ wide! {
 
 pub fn fields(count: usize) -> Vec<Wide> {
     let wide = |n: usize| {
-        Wide::new(n.is_multiple_of(2), n as u8, 500 - 37 * n as i32, (n % 3 > 0).then_some(n as u16))
+        Wide::new(n.is_multiple_of(2), n as u8, 500 - 37 * n as i32, n.is_multiple_of(3).then_some(n as u16))
     };
     (0..count).map(wide).collect()
 }

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use harness::{Job, LOOPBACK, Work, announce, echo, payload, repeat};
+use rpc_amqp::Broker;
 use rpc_core::tls::{ClientTls, ServerTls};
 use rpc_core::{Client, Provider};
 
@@ -11,6 +12,7 @@ use crate::service::{Echo, EchoClient, EchoServer, Handler};
 pub async fn serve(job: &Job) -> Result<()> {
     let builder = Provider::builder().service(EchoServer::new(Handler));
     let builder = match (job.work, &job.tls) {
+        (Work::BrokerCall, _) => builder.transport(Broker::connect(job.server()?).await?),
         (_, Some(tls)) => builder.bind(LOOPBACK).tls(ServerTls::new(&tls.cert, &tls.key)),
         (_, None) => builder.bind(LOOPBACK),
     };
@@ -20,6 +22,9 @@ pub async fn serve(job: &Job) -> Result<()> {
 
 /// A client has one connection to a provider, so each connection takes a client.
 async fn clients(job: &Job) -> Result<Vec<Client>> {
+    if job.work == Work::BrokerCall {
+        return Ok(vec![Client::builder().transport(Broker::connect(job.server()?).await?).build()?]);
+    }
     let registry = rpc_registry::connect(&format!("static://{}", job.address)).await?;
     let client = |_| match &job.tls {
         Some(tls) => Client::builder().registry(registry.clone()).tls(ClientTls::new(&tls.root)).build(),
@@ -41,6 +46,7 @@ pub async fn drive(job: &Job) -> Result<()> {
             let proxies: Vec<changed::EchoClient> = clients.iter().map(Client::proxy).collect();
             echo!(proxies, changed::order(lines), |proxy, order| proxy.order(order).await?)
         }
+        Work::BrokerCall => call!(text, payload::text(payload::SMALL)),
         Work::Stream(count) => {
             repeat!(proxies, count, |proxy| payload::check_items(proxy.items(count).await?, count).await?)
                 .of_items(count)

@@ -21,7 +21,7 @@ const PEER: &str = "#939ca7";
 const PANEL_WIDTH: usize = 420;
 const PANEL_HEIGHT: usize = 176;
 const LABEL_WIDTH: usize = 84;
-const LONGEST_BAR: f64 = 245.0;
+const LONGEST_BAR: f64 = 228.0;
 const LINE: usize = 22;
 
 /// Bars of calls a second, or `None` while none of the drawn rows has results.
@@ -47,7 +47,7 @@ pub fn svg(rows: &[Row], results: &Results) -> Option<String> {
     let note = format!(
         "Calls a second over loopback; longer is better, and each panel has its own scale. {hardware}."
     );
-    Some(format!("{svg}<text y=\"{}\" font-size=\"13\">{note}</text>\n</svg>\n", height - 8))
+    Some(format!("{svg}<text x=\"2\" y=\"{}\" font-size=\"13\">{note}</text>\n</svg>\n", height - 8))
 }
 
 fn panel(row: &Row, measured: &Measured) -> String {
@@ -57,13 +57,13 @@ fn panel(row: &Row, measured: &Measured) -> String {
         .collect();
     bars.sort_by(|a, b| b.1.total_cmp(&a.1));
     let mut svg =
-        format!("<text y=\"16\" font-size=\"15\" font-weight=\"700\">{}</text>\n", escape(row.title));
+        format!("<text x=\"2\" y=\"16\" font-size=\"15\" font-weight=\"700\">{}</text>\n", escape(row.title));
     for (index, (entry, rate)) in bars.iter().enumerate() {
         let (bar, ink, weight) = if entry.role == Role::Ours { (OURS, OURS, 700) } else { (PEER, INK, 400) };
         let (top, length) = (28 + index * LINE, rate / bars[0].1 * LONGEST_BAR);
         let text = format!("y=\"{}\" fill=\"{ink}\" font-weight=\"{weight}\"", top + 13);
         svg += &format!(
-            r#"<text {text}>{}</text>
+            r#"<text x="2" {text}>{}</text>
 <rect x="{LABEL_WIDTH}" y="{top}" width="{length:.1}" height="16" rx="2" fill="{bar}"/>
 <text x="{:.1}" {text}>{}</text>
 "#,
