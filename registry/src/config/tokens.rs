@@ -39,8 +39,8 @@ impl Config {
 
 fn read_named(path: &Path) -> Result<BTreeMap<String, Secret>> {
     let text = read("tokens_file", path)?;
-    let lines: Vec<_> = trimmed(&text).lines().filter(|line| !line.trim_start().starts_with('#')).collect();
-    BTreeMap::parse(lines.join("\n").into())
+    let lines = trimmed(&text).split(['\r', '\n']).filter(|line| !line.trim_start().starts_with('#'));
+    BTreeMap::parse(Vec::from_iter(lines).join("\n").into())
         .map_err(|problem| refused(format!("bad {}: {problem}", named("tokens_file"))))
 }
 

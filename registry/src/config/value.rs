@@ -119,7 +119,7 @@ impl<T: Parse> Parse for BTreeMap<String, T> {
             }
         }
         // An empty list of tokens would otherwise mean that none is asked for.
-        if table.is_empty() { Err("it is empty; leave it out to go without") } else { Ok(table) }
+        if table.is_empty() { Err("it is empty") } else { Ok(table) }
     }
 }
 

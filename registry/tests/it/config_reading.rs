@@ -136,7 +136,7 @@ fn token_files_may_have_a_byte_order_mark_and_any_line_end() {
         let accepted = from_file(json!({"token_file": file.path()})).accepted_tokens();
         assert_eq!(accepted.unwrap(), pairs(&[("default", "abc==")]));
     }
-    let file = file_of("\u{feff}# callers\r\nweb=one==\r\n\r\n  jobs=two\r\n");
+    let file = file_of("\u{feff}# callers\r\nweb=one==\r\n\r\n# more\r  jobs=two\r\n");
     let accepted = from_file(json!({"tokens_file": file.path(), "token": "own"})).accepted_tokens();
     assert_eq!(accepted.unwrap(), pairs(&[("jobs", "two"), ("web", "one==")]));
 }
