@@ -4,9 +4,11 @@ use rpc_core::{ClientBuilder, ProviderBuilder, Result};
 
 use super::{Config, named, refused};
 
+const HAS_TLS: bool = cfg!(feature = "tls");
+
 impl Config {
     pub(super) fn client_tls(&self, builder: ClientBuilder) -> Result<ClientBuilder> {
-        self.check_tls(&[("tls_cert", "tls_ca"), ("tls_server_name", "tls_ca")], "a client")?;
+        self.check_tls(&[("tls_cert", "tls_ca"), ("tls_server_name", "tls_ca")], "a client", HAS_TLS)?;
         #[cfg(feature = "tls")]
         if let Some(ca) = &self.tls_ca {
             let mut tls = rpc_core::tls::ClientTls::new(ca);
@@ -22,7 +24,7 @@ impl Config {
     }
 
     pub(super) fn provider_tls(&self, builder: ProviderBuilder) -> Result<ProviderBuilder> {
-        self.check_tls(&[("tls_client_ca", "tls_cert")], "a provider")?;
+        self.check_tls(&[("tls_client_ca", "tls_cert")], "a provider", HAS_TLS)?;
         #[cfg(feature = "tls")]
         if let (Some(cert), Some(key)) = (&self.tls_cert, &self.tls_key) {
             let mut tls = rpc_core::tls::ServerTls::new(cert, key);
@@ -35,7 +37,7 @@ impl Config {
     }
 
     /// In each pair of `needs`, the first setting has no effect on this `side` without the second.
-    fn check_tls(&self, needs: &[(&str, &str)], side: &str) -> Result<()> {
+    fn check_tls(&self, needs: &[(&str, &str)], side: &str, has_tls: bool) -> Result<()> {
         let settings = [
             self.tls_cert.as_ref().map(|_| "tls_cert"),
             self.tls_key.as_ref().map(|_| "tls_key"),
@@ -44,7 +46,7 @@ impl Config {
             self.tls_server_name.as_ref().map(|_| "tls_server_name"),
         ];
         let given: Vec<_> = settings.into_iter().flatten().collect();
-        if let (Some(setting), false) = (given.first(), cfg!(feature = "tls")) {
+        if let (Some(setting), false) = (given.first(), has_tls) {
             let remedy = "build it with the `tls` feature of rpc-registry";
             return Err(refused(format!("{} is set, but this program has no TLS: {remedy}", named(setting))));
         }
@@ -54,6 +56,22 @@ impl Config {
                 Err(refused(format!("{} is set, so {side} needs {} too", named(setting), named(other))))
             }
             None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_build_without_tls_refuses_each_tls_setting() {
+        Config::default().check_tls(&[], "a client", false).unwrap();
+        for name in ["RPC_TLS_CERT", "RPC_TLS_KEY", "RPC_TLS_CA", "RPC_TLS_CLIENT_CA", "RPC_TLS_SERVER_NAME"]
+        {
+            let config = Config::default().with_variables([(name, "x")]).unwrap();
+            let error = config.check_tls(&[], "a client", false).unwrap_err().to_string();
+            assert!(error.contains(name) && error.contains("`tls` feature"), "{error}");
         }
     }
 }
