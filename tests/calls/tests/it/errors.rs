@@ -2,6 +2,7 @@
 
 use rpc_core::ErrorKind::{Application, Connect, ConnectionLost, Internal, Panic, TooLarge, Unavailable};
 use rpc_core::Outcome::{NotRun, Ran, Unknown};
+use rpc_core::balance::{Balancer, Choice};
 use rpc_core::{Bytes, CallExt, Error, Provider, Result, ResultExt, testing};
 use serde_json::json;
 
@@ -127,6 +128,15 @@ fn the_serde_form_of_an_error_is_frozen() {
     assert_eq!((newer.kind(), newer.outcome(), newer.in_doubt()), (rpc_core::ErrorKind::Other, Ran, true));
 }
 
+/// Picks this address for as long as the client offers it.
+struct UnlessEjected(String);
+
+impl Balancer for UnlessEjected {
+    fn pick(&self, choice: &Choice<'_>) -> Option<usize> {
+        choice.candidates().find(|node| choice.record(*node).address == self.0)
+    }
+}
+
 #[tokio::test]
 async fn oversized_messages_and_a_panic_fail_alone() {
     const SMALL: usize = 64 * 1024;
@@ -138,7 +148,9 @@ async fn oversized_messages_and_a_panic_fail_alone() {
         let rig =
             Rig::start(way, Provider::builder().max_message_size(provider_limit).service(worker.server()))
                 .await;
-        let work: WorkClient = client(&[rig.address]).max_message_size(client_limit).build().unwrap().proxy();
+        let spare = Rig::of(Worker::default().server()).await;
+        let client = client(&[rig.address, spare.address]).balancer(UnlessEjected(rig.address.to_string()));
+        let work: WorkClient = client.max_message_size(client_limit).build().unwrap().proxy();
 
         let failures = async {
             worker.has_started(1).await;
@@ -157,11 +169,5 @@ async fn oversized_messages_and_a_panic_fail_alone() {
         let ((held, info), ()) = tokio::join!(work.hold().with_info(), failures);
         held.unwrap();
         assert_eq!((info.attempts, worker.runs()), (1, 6));
-        let ejection = format!("\"{}\"", rig.address);
-        assert!(
-            !rpc_core::metrics::render()
-                .lines()
-                .any(|line| line.contains("ejections") && line.contains(&ejection))
-        );
     }
 }

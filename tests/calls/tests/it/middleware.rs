@@ -200,6 +200,7 @@ async fn a_function_can_refuse_a_call_or_hand_the_handler_a_value() {
         let name =
             request.metadata_mut().remove("user").ok_or(Error::new(Unauthenticated, "sign in first"))?;
         request.insert(User(name));
+        rpc_core::Context::current().set_reply_metadata("checked", "yes");
         let mut response = next.run(request).await?;
         response.metadata_mut().insert("session", "7");
         Ok(response)
@@ -225,7 +226,8 @@ async fn a_function_can_refuse_a_call_or_hand_the_handler_a_value() {
         let ada: WorkClient = client(&[rig.address]).layer(as_ada.clone()).build().unwrap().proxy();
         let (seen, info) = ada.look().with_info().await;
         assert_eq!(seen.unwrap().user.as_deref(), Some("ada"));
-        assert_eq!(info.metadata.iter().collect::<Vec<_>>(), [("served-by", "Zoë"), ("session", "7")]);
+        let pairs = ["served-by", "session", "checked"].map(|key| info.metadata.get(key));
+        assert_eq!(pairs, ["Zoë", "7", "yes"].map(Some));
     }
 }
 

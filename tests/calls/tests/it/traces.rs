@@ -8,7 +8,7 @@ use tracing::Instrument;
 use tracing::subscriber::DefaultGuard;
 use tracing_subscriber::layer::SubscriberExt;
 
-use crate::support::work::{Forwarder, How, Work, WorkClient, WorkServer, Worker};
+use crate::support::work::{Forwarder, How, SECRET, Work, WorkClient, WorkServer, Worker};
 use crate::support::{Rig, curl};
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
@@ -109,4 +109,28 @@ async fn a_service_that_exports_nothing_passes_the_trace_on() {
     let options = ["-H", &format!("traceparent: {parent}"), "-H", "tracestate: a=b"];
     let answer = curl::post(first.address, &options, curl::body("Work.look", json!([]))).await;
     assert_eq!(answer.json()["result"]["metadata"], json!({"traceparent": parent, "tracestate": "a=b"}));
+}
+
+#[tokio::test]
+async fn an_internal_errors_text_is_logged_with_the_reference_that_the_caller_gets() {
+    let spans = Spans::collect();
+    let rig = Rig::of(Worker::default().server()).await;
+    let error = rig.proxy::<WorkClient>().fail(How::Internal).await.unwrap_err();
+    let spans = spans.ended(3).await;
+    let served = spans.iter().find(|span| span.span_kind == SpanKind::Server).unwrap();
+    let logged = format!("{:?}", served.events);
+    assert!(
+        logged.contains(SECRET) && logged.contains(error.message().rsplit(' ').next().unwrap()),
+        "{logged}"
+    );
+}
+
+#[tokio::test]
+async fn an_error_of_the_users_type_fails_the_span_on_both_sides() {
+    let spans = Spans::collect();
+    let rig = Rig::of(Worker::default().server()).await;
+    rig.proxy::<WorkClient>().order(9).await.unwrap_err();
+    for span in spans.ended(3).await.iter().filter(|span| span.name == "Work/order") {
+        assert_eq!(attribute(span, "error.kind"), "application");
+    }
 }
