@@ -21,6 +21,7 @@ pages! {
     events = "docs/events.md",
     middleware = "docs/middleware.md",
     observability = "docs/observability.md",
+    operations = "docs/operations.md",
     rabbitmq = "docs/rabbitmq.md",
     registries = "docs/registries.md",
     security = "docs/security.md",

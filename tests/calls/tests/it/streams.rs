@@ -19,7 +19,7 @@ use crate::support::{Rig, Way, client, fails, proxy};
 const KIB: usize = 1024;
 
 /// The window of credit and one batch, in items of 1 KiB.
-const MOST_AHEAD: usize = 512 + 32;
+const MOST_AHEAD: usize = 512 + 64;
 
 /// Makes calls beside a stream until its source stands still, and gives how many items that has made.
 async fn settled(source: &Source, feed: &FeedClient) -> usize {
@@ -76,7 +76,8 @@ async fn a_slow_caller_bounds_the_provider_and_holds_up_no_other_call() {
     for _ in 0..2000 {
         blocks.next().await.unwrap().unwrap();
     }
-    assert!(settled(&feeder.source, &feed).await <= 2000 + MOST_AHEAD + 32);
+    // The batch that the reader has begun has already been given back as credit.
+    assert!(settled(&feeder.source, &feed).await <= 2000 + MOST_AHEAD + 64);
     drop(blocks);
     feeder.source.is_dropped().await;
 }
