@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use rpc_core::contract::{Catalog, Contract, Impact, compare};
+use rpc_core::registry::{check_name, check_version};
 use rpc_core::{ErrorKind, Printable};
 use rpc_registry::Config;
 use serde::Serialize;
@@ -112,6 +113,11 @@ impl Check {
             let catalog = Catalog::read(path)?;
             if catalog.services.is_empty() {
                 return Err(bad_input(format!("the contract snapshot {} has no services", path.display())));
+            }
+            // A name that no provider can have would pass as a service that is not running yet.
+            for Contract { name, version, .. } in &catalog.services {
+                let checked = check_name("service name", name).and_then(|()| check_version(version));
+                checked.map_err(|error| bad_input(format!("in {}: {error}", path.display())))?;
             }
             contracts.extend(catalog.services);
         }

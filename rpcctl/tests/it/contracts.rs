@@ -144,7 +144,12 @@ async fn a_check_that_could_not_see_everything_does_not_pass() {
         "HelloService@0.9: running, but not in",
     );
 
-    for (text, cause) in [("{", "not valid JSON"), (r#"{"format":1,"services":[]}"#, "has no services")] {
+    let padded = std::fs::read_to_string(&file).unwrap().replace("HelloService", "HelloService ");
+    for (text, cause) in [
+        (&*padded, "bad service name"),
+        ("{", "not valid JSON"),
+        (r#"{"format":1,"services":[]}"#, "has no services"),
+    ] {
         std::fs::write(&file, text).unwrap();
         check(&system, &file, &[]).await.fails(2, cause);
     }
