@@ -43,7 +43,10 @@ export function offerCalls(offered, offeredMethods, addresses) {
   const nodes = node && !addresses.includes(node) ? [...addresses, node] : addresses;
   update(nodeField, [html("option", { value: "" }, "Any, with failover"), ...nodes.map(option)]);
   nodeField.value = node;
-  update(methodField, methods.map(({ name }) => option(name)));
+  update(
+    methodField,
+    methods.map(({ name }) => option(name)),
+  );
   methodField.value = method;
   if (methodField.selectedIndex < 0) startOver(methods[0]?.name ?? "");
 }
@@ -61,7 +64,9 @@ function startOver(name) {
   setRunning(undefined);
   methodField.value = name;
   args.value = method?.sample ?? "";
-  update(find("caution", HTMLElement), [!method?.idempotent && "This is a real call, and it is not idempotent."]);
+  update(find("caution", HTMLElement), [
+    !method?.idempotent && "This is a real call, and it is not idempotent.",
+  ]);
   update(outcome, []);
   reply.hidden = true;
 }
@@ -82,10 +87,13 @@ async function call() {
   const draw = () => {
     if (running !== controller) return;
     lines = lines.slice(-ITEMS_SHOWN);
-    const count = items > 0 && `, ${counted(items, "item")}${items > ITEMS_SHOWN ? `, the last ${ITEMS_SHOWN} shown` : ""}`;
+    const count =
+      items > 0 &&
+      `, ${counted(items, "item")}${items > ITEMS_SHOWN ? `, the last ${ITEMS_SHOWN} shown` : ""}`;
     update(outcome, [verdict, route, count]);
     const most = Math.floor(CHARACTERS_SHOWN / lines.length);
-    const cut = (/** @type {string} */ line) => (line.length > most ? `${line.slice(0, most)}… (rpcctl call prints it all)` : line);
+    const cut = (/** @type {string} */ line) =>
+      line.length > most ? `${line.slice(0, most)}… (rpcctl call prints it all)` : line;
     update(reply, [lines.map(cut).join("\n")]);
     reply.hidden = lines.length === 0;
     reply.scrollTop = items > 0 ? reply.scrollHeight : 0;
@@ -94,7 +102,12 @@ async function call() {
 
   let lost = pill("bad", OUTCOMES.unknown);
   try {
-    const request = { ...service, method: methodField.value, args: args.value, node: nodeField.value || null };
+    const request = {
+      ...service,
+      method: methodField.value,
+      args: args.value,
+      node: nodeField.value || null,
+    };
     for await (const events of makeCall(request, controller.signal)) {
       for (const event of events) {
         if (event.event === "answered") {

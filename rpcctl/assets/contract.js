@@ -35,18 +35,25 @@ export async function showContract(service, rows) {
     asked = "";
     return;
   }
-  const all = description.builds.flatMap((build, index) => build.methods.map((method) => ({ method, index })));
+  const all = description.builds.flatMap((build, index) =>
+    build.methods.map((method) => ({ method, index })),
+  );
   const methods = firstOfEach(all, ({ method }) => method.signature);
   const definitions = new Set(description.builds.flatMap((build) => build.definitions));
   const doc = description.builds[0]?.doc;
   update(panel, [
     ...notices(description),
-    doc && html("p", { class: "doc" }, doc),
+    doc && docText(doc),
     ...methods.map(methodCard),
-    definitions.size > 0 && html("div", { class: "card" }, html("h2", {}, "Types"), html("pre", {}, [...definitions].join("\n\n"))),
+    definitions.size > 0 &&
+      html("div", { class: "card" }, html("h2", {}, "Types"), html("pre", {}, [...definitions].join("\n\n"))),
   ]);
   const callable = all.map(({ method }) => method).filter((method) => !method.input);
-  offerCalls(service, firstOfEach(callable, (method) => method.name), [...new Set(rows.map((row) => row.address))]);
+  offerCalls(
+    service,
+    firstOfEach(callable, (method) => method.name),
+    [...new Set(rows.map((row) => row.address))],
+  );
 }
 
 /**
@@ -71,9 +78,14 @@ function notices({ builds, unreachable }) {
   );
   const [silent] = unreachable;
   return [
-    builds.length > 1 && html("div", { class: "notice warn" }, "The nodes of this version differ.", html("ul", {}, ...lines)),
+    builds.length > 1 &&
+      html("div", { class: "notice warn" }, "The nodes of this version differ.", html("ul", {}, ...lines)),
     silent &&
-      html("p", { class: "notice warn" }, `No contract from ${counted(unreachable.length, "node")}. ${silent.address}: ${silent.problem}`),
+      html(
+        "p",
+        { class: "notice warn" },
+        `No contract from ${counted(unreachable.length, "node")}. ${silent.address}: ${silent.problem}`,
+      ),
   ];
 }
 
@@ -87,11 +99,31 @@ function methodCard({ method, index }) {
       { class: "heading" },
       html("h2", {}, method.name),
       index > 0 && pill("warn", `in build ${index + 1}`),
-      !method.input && html("button", { type: "button", value: method.name, "aria-label": `Try ${method.name}` }, "Try"),
+      !method.input &&
+        html("button", { type: "button", value: method.name, "aria-label": `Try ${method.name}` }, "Try"),
     ),
-    method.doc && html("p", { class: "doc" }, method.doc),
-    html("pre", {}, method.signature),
+    method.doc && docText(method.doc),
+    signatureText(method.signature),
   );
+}
+
+/**
+ * A doc comment as it was written, but for `code`.
+ * @param {string} doc
+ */
+function docText(doc) {
+  const parts = doc.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
+  return html("p", { class: "doc" }, ...parts);
+}
+
+/**
+ * A signature with its flags on a line of their own, which wraps between arguments.
+ * @param {string} signature
+ */
+function signatureText(signature) {
+  const [, flags, rest = signature] = /^(#\[rpc\(.*?\)\] )(fn .*)$/.exec(signature) ?? [];
+  const parts = rest.split(/(?<=, )(?=#|\w+: )|(?=-> )/).map((part) => html("span", {}, part));
+  return html("pre", { class: "signature" }, flags && html("span", { class: "soft" }, flags), ...parts);
 }
 
 panel.addEventListener("click", ({ target }) => {

@@ -19,12 +19,17 @@ export function find(id, type) {
  * @param {string} text
  */
 export function printable(text) {
-  return text.replace(/(?![\n\t])[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu, (c) => `\\u{${c.charCodeAt(0).toString(16)}}`);
+  return text.replace(
+    /(?![\n\t])[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu,
+    (c) => `\\u{${c.charCodeAt(0).toString(16)}}`,
+  );
 }
 
 /** @param {Child[]} children */
 function asNodes(children) {
-  return children.flatMap((child) => (!child ? [] : typeof child === "string" ? new Text(printable(child)) : child));
+  return children.flatMap((child) =>
+    !child ? [] : typeof child === "string" ? new Text(printable(child)) : child,
+  );
 }
 
 /**
@@ -69,7 +74,10 @@ export const pill = (tone, text) => html("span", { class: `pill ${tone}` }, text
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 /** @param {number | null | undefined} value */
-export const amount = (value) => (typeof value === "number" ? compact.format(Math.round(value * 100) / 100) : "–");
+export function amount(value) {
+  if (typeof value !== "number") return "–";
+  return compact.format(value < 1 ? Math.ceil(value * 100) / 100 : Math.round(value * 10) / 10);
+}
 
 /** @param {number | null | undefined} seconds */
 export function duration(seconds) {

@@ -60,26 +60,33 @@ function showStatus(tone, status, problem) {
   update(part("status"), [html("span", { class: `dot ${tone}` }, status)]);
   update(part("problem"), [problem]);
   part("problem").hidden = !problem;
+  part("content").classList.toggle("stale", !state);
 }
 
 function draw() {
   if (!state) return;
   const { registry, problem, services, nodes, history } = state;
-  if (problem) showStatus("warn", "Registry unreachable", `${problem}. These are the nodes that it last listed.`);
+  if (problem)
+    showStatus("warn", "Registry unreachable", `${problem}. These are the nodes that it last listed.`);
   else showStatus("good", "Live", null);
   update(part("registry"), [registry]);
   document.title = chosen ? `${title(chosen)} · rpcctl` : "rpcctl";
   serviceFilter.hidden = services.length < 10 && !serviceFilter.value;
   update(part("services"), [
-    html("a", { href: "#", "aria-current": String(!chosen) }, "All services", html("span", { class: "soft count" }, String(services.length))),
-    ...services.filter((one) => title(one).toLowerCase().includes(serviceFilter.value.trim().toLowerCase())).map(serviceLink),
+    html("a", { href: "#", "aria-current": String(!chosen) }, "All services"),
+    ...services
+      .filter((one) => title(one).toLowerCase().includes(serviceFilter.value.trim().toLowerCase()))
+      .map(serviceLink),
   ]);
 
   part("empty").hidden = nodes.length > 0;
   part("content").hidden = nodes.length === 0;
   update(part("empty-title"), [chosen ? `${title(chosen)} is not running` : "Nothing is running yet"]);
   update(part("empty-text"), [`A provider appears here as soon as it registers in ${registry}.`]);
-  update(part("title"), chosen ? [chosen.service, html("span", { class: "soft" }, ` ${chosen.version}`)] : ["All services"]);
+  update(
+    part("title"),
+    chosen ? [chosen.service, html("span", { class: "soft" }, ` ${chosen.version}`)] : ["All services"],
+  );
 
   const open = chosen ? tab : "nodes";
   part("tabs").hidden = !chosen;
@@ -87,6 +94,7 @@ function draw() {
     part(`${name}-tab`).ariaPressed = String(name === open);
     part(`${name}-panel`).hidden = name !== open;
   }
+  part("charts").hidden = open !== "nodes";
   showCharts(history ?? []);
   showNodes(nodes, !chosen);
   if (chosen && open === "methods" && nodes.length > 0) void showContract(chosen, nodes);
@@ -99,7 +107,12 @@ function serviceLink(summary) {
   const current = String(chosen !== null && title(chosen) === title(summary));
   return html(
     "a",
-    { class: `dot ${tone}`, href: link(summary), "aria-current": current, title: `${title(summary)}: ${serving} of ${nodes} serving` },
+    {
+      class: `dot ${tone}`,
+      href: link(summary),
+      "aria-current": current,
+      title: `${title(summary)}: ${serving} of ${nodes} serving`,
+    },
     html("span", { class: "name" }, service),
     html("span", { class: "soft" }, version),
     html("span", { class: "soft count" }, serving === nodes ? String(nodes) : `${serving}/${nodes}`),

@@ -60,7 +60,14 @@ export function resetNodes() {
 function draw() {
   const words = filter.value.toLowerCase().split(/\s+/);
   const matching = hosts.filter((host) => {
-    const text = [host.address, host.instance, host.health, stateOf(host), ...tagsOf(host), ...host.rows.map(title)];
+    const text = [
+      host.address,
+      host.instance,
+      host.health,
+      stateOf(host),
+      ...tagsOf(host),
+      ...host.rows.map(title),
+    ];
     return words.every((word) => text.some((part) => part?.toLowerCase().includes(word)));
   });
   const lastPage = Math.max(Math.ceil(matching.length / PAGE_SIZE) - 1, 0);
@@ -89,7 +96,9 @@ function tableRow(host) {
   const sum = (/** @type {"calls" | "errors"} */ key) =>
     measured.length > 0 ? measured.reduce((total, traffic) => total + traffic[key], 0) : null;
   const tails = measured.flatMap((traffic) => traffic.p99 ?? []);
-  const services = host.rows.filter((row) => row.service).map((row) => html("a", { class: "tag", href: link(row) }, title(row)));
+  const services = host.rows
+    .filter((row) => row.service)
+    .map((row) => html("a", { class: "tag", href: link(row) }, title(row)));
   const why = host.problem ?? (host.unmeasured && `No metrics: ${host.unmeasured}`);
   const state = stateOf(host);
   return html(

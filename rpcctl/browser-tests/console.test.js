@@ -36,7 +36,10 @@ const faults = [];
 const received = [];
 page.on("pageerror", (error) => faults.push(error.message));
 page.on("dialog", (dialog) => faults.push(dialog.message()));
-page.on("console", (message) => /Content Security|Trusted/.test(message.text()) && faults.push(message.text()));
+page.on(
+  "console",
+  (message) => /Content Security|Trusted/.test(message.text()) && faults.push(message.text()),
+);
 page.on("request", (request) => request.url().startsWith(origin) || faults.push(request.url()));
 page.on("response", (response) => received.push(response.text().catch(() => "")));
 
@@ -122,7 +125,10 @@ test("a contract is shown, and a call keeps every digit", async () => {
 });
 
 test("a failed call says whether it ran", async () => {
-  assert.match(await call("place", '[{"id": 1, "item": "tea", "quantity": 99}]', "Ran and failed"), /"OutOfStock":{"left":10}/);
+  assert.match(
+    await call("place", '[{"id": 1, "item": "tea", "quantity": 99}]', "Ran and failed"),
+    /"OutOfStock":{"left":10}/,
+  );
   assert.match(await call("place", "{oops", "Did not run"), /not valid JSON: .* line 1 column 2/);
 });
 
@@ -164,6 +170,7 @@ test("tags and replies stay text", async () => {
 });
 
 test("a thousand nodes are shown a page at a time, and can be filtered", async () => {
+  providers[3]?.child.kill("SIGKILL");
   const many = await startProvider(redis.url, ["--nodes", "1000", "--hello-only"], { RPC_TAGS: "pool=many" });
   await page.getByRole("button", { name: "Nodes" }).click();
   await see("#range", "1–25 of 1,005 nodes");
@@ -178,7 +185,9 @@ test("a thousand nodes are shown a page at a time, and can be filtered", async (
 });
 
 test("another site can neither call, read nor frame the console, even with the key", async () => {
-  const site = createServer((_, response) => response.setHeader("content-type", "text/html").end(`<iframe src="${origin}"></iframe>`));
+  const site = createServer((_, response) =>
+    response.setHeader("content-type", "text/html").end(`<iframe src="${origin}"></iframe>`),
+  );
   const other = await browser.newPage();
   try {
     await other.goto(`http://127.0.0.1:${await listen(site)}`);
@@ -186,7 +195,10 @@ test("another site can neither call, read nor frame the console, even with the k
     const key = new URL(served.output.url).hash.replace("#key=", "");
     const attempt = (/** @type {{origin: string, key: string}} */ { origin, key }) => {
       const headers = { "x-console-key": key, "content-type": "application/json" };
-      const requests = [fetch(`${origin}/api/state`, { headers }), fetch(`${origin}/api/call`, { method: "POST", headers, body: "{}" })];
+      const requests = [
+        fetch(`${origin}/api/state`, { headers }),
+        fetch(`${origin}/api/call`, { method: "POST", headers, body: "{}" }),
+      ];
       return Promise.allSettled(requests).then((all) => all.map(({ status }) => status));
     };
     assert.deepEqual(await other.evaluate(attempt, { origin, key }), ["rejected", "rejected"]);

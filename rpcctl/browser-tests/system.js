@@ -49,7 +49,18 @@ export async function startRedis() {
   const placeholder = createServer();
   const port = await listen(placeholder);
   await once(placeholder.close(), "close");
-  const args = ["--bind", "127.0.0.1", "--port", String(port), "--save", "", "--dir", tmpdir(), "--dbfilename", `none-${port}`];
+  const args = [
+    "--bind",
+    "127.0.0.1",
+    "--port",
+    String(port),
+    "--save",
+    "",
+    "--dir",
+    tmpdir(),
+    "--dbfilename",
+    `none-${port}`,
+  ];
   const { child } = await start(process.env.REDIS_SERVER ?? "redis-server", args, {}, /Ready to accept/);
   // A long lease keeps a killed provider listed for the whole test.
   return { child, url: `redis://127.0.0.1:${port}?lease=5m` };

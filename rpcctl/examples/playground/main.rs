@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use futures_util::future::{join_all, try_join_all};
-use rpc_core::{Client, Result};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use rpc_core::{Client, Provider, Result};
 use rpc_registry::Config;
 use services::*;
 
@@ -30,16 +31,16 @@ async fn main() -> Result<()> {
     config.registry.get_or_insert("local://".into());
     let registry = config.registry().await?;
 
-    let mut running = Vec::new();
-    for _ in 0..arguments.nodes {
+    let start = async |_| {
         let mut provider = config.provider_without_registry()?.registry(registry.clone());
         if !arguments.hello_only {
             provider = provider.service(ShopServer::new(Playground));
         }
-        let provider = provider.service(HelloServiceServer::new(Playground)).start().await?;
-        println!("{}", provider.local_addr());
-        running.push(provider.run_until_signal());
-    }
+        provider.service(HelloServiceServer::new(Playground)).start().await
+    };
+    let providers: Vec<_> = stream::iter(0..arguments.nodes).map(start).buffered(32).try_collect().await?;
+    providers.iter().for_each(|provider| println!("{}", provider.local_addr()));
+    let running = providers.into_iter().map(Provider::run_until_signal);
     let client = config.client_without_registry().await?.registry(registry).build()?;
     tokio::select! {
         stopped = try_join_all(running) => stopped.map(drop),

@@ -108,7 +108,11 @@ pub async fn state(State(app): State<Arc<App>>, Query(wanted): Query<Wanted>) ->
 pub async fn contract(State(app): State<Arc<App>>, Query(service): Query<Service>) -> Json<Description> {
     let overview = app.overview.borrow().clone();
     let mut live = app.session.live(&overview.records, &BTreeSet::from([service.clone()])).await;
-    Json(live.remove(&service).unwrap_or_default().describe(service, None))
+    let mut description = live.remove(&service).unwrap_or_default().describe(service, None);
+    for method in description.builds.iter_mut().flat_map(|build| &mut build.methods) {
+        method.sample = json::indented(&method.sample);
+    }
+    Json(description)
 }
 
 /// A line of JSON for each event. If the page stops reading, a stream is cancelled.

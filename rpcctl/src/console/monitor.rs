@@ -1,6 +1,6 @@
 //! Looks at every node again and again, and keeps the recent past for the plots.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -11,7 +11,7 @@ use rpc_core::{Error, ErrorKind};
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::traffic::{self, Counts, Traffic};
+use super::traffic::{Counts, Reading, Traffic};
 use crate::failure::explain;
 use crate::fleet::{Listing, NodeId, Row};
 use crate::names::Service;
@@ -53,19 +53,23 @@ pub struct Point {
 pub struct Monitor {
     interval: Duration,
     next: Instant,
-    readings: BTreeMap<(NodeId, Service), (Instant, Counts)>,
+    /// From the last look.
+    answers: BTreeMap<NodeId, Answer>,
     last: Arc<Overview>,
 }
 
 struct Answer {
     health: rpc_core::Result<()>,
-    /// In the order of the node's services. `None` if it is down.
-    counts: Option<rpc_core::Result<(Instant, Vec<Counts>)>>,
+    /// `None` if it is down.
+    reading: Option<rpc_core::Result<Reading>>,
 }
+
+/// For each listed service and for all together, the rates of the nodes that could be measured.
+type Totals = BTreeMap<Option<Service>, Option<Counts>>;
 
 impl Monitor {
     pub fn new(interval: Duration) -> Self {
-        Self { interval, next: Instant::now(), readings: BTreeMap::new(), last: Arc::default() }
+        Self { interval, next: Instant::now(), answers: BTreeMap::new(), last: Arc::default() }
     }
 
     pub async fn wait(&self) {
@@ -81,57 +85,46 @@ impl Monitor {
                 (known, Some(failure.to_string()))
             }
         };
-        let mut hosts = BTreeMap::<NodeId, (&Record, Vec<Service>)>::new();
-        for record in records.iter().filter(|record| !silent.contains_key(&NodeId::of(record))) {
-            hosts.entry(NodeId::of(record)).or_insert((record, Vec::new())).1.push(Service::of(record));
-        }
-        self.next = start + paced(self.interval, hosts.len());
-        let patience = session.connect_timeout * 2;
-        let questions = hosts
-            .values()
-            .map(|(record, services)| session.ask(record, |node| ask(node, services, patience)));
-        let answers: BTreeMap<_, _> = hosts.keys().zip(join_all(questions).await).collect();
+        let mut answers =
+            ask_all(session, records.iter().filter(|record| !silent.contains_key(&NodeId::of(record)))).await;
+        answers.extend(
+            silent.into_iter().map(|(node, error)| (node, Answer { health: Err(error), reading: None })),
+        );
+        self.next = start + paced(self.interval, answers.len());
 
-        let earlier = std::mem::take(&mut self.readings);
-        let mut totals = BTreeMap::<Option<Service>, Option<Counts>>::from([(None, None)]);
-        let mut nodes = Vec::new();
-        for record in &records {
-            let key = (NodeId::of(record), Service::of(record));
-            let answer = answers.get(&key.0);
-            let error = silent.get(&key.0).or_else(|| answer?.health.as_ref().err());
-            let mut node = Node { row: Row::new(record, error), traffic: None, unmeasured: None };
-            totals.entry(Some(key.1.clone())).or_default();
-            match answer.and_then(|answer| answer.counts.as_ref()) {
-                Some(Ok((time, all))) => {
-                    let services = &hosts[&key.0].1;
-                    let own = services.iter().zip(all).find(|(service, _)| **service == key.1);
-                    let counts = own.map(|(_, counts)| counts.clone()).unwrap_or_default();
-                    if let Some(rates) =
-                        earlier.get(&key).and_then(|(then, old)| counts.per_second(old, *time - *then))
-                    {
-                        node.traffic = Some(rates.traffic());
-                        for scope in [None, Some(key.1.clone())] {
-                            totals.entry(scope).or_default().get_or_insert_default().add(&rates);
-                        }
-                    }
-                    self.readings.insert(key, (*time, counts));
-                }
-                Some(Err(error)) => node.unmeasured = Some(explain(error)),
-                None => {}
-            }
-            nodes.push(node);
-        }
-
+        let (nodes, totals) = self.measure(&records, &answers);
         let histories = self.extended(totals);
+        self.answers = answers;
         self.last = Arc::new(Overview { round: self.last.round + 1, problem, records, nodes, histories });
         self.last.clone()
     }
 
+    fn measure(&self, records: &[Record], answers: &BTreeMap<NodeId, Answer>) -> (Vec<Node>, Totals) {
+        let (mut totals, mut counted) = (Totals::from([(None, None)]), BTreeSet::new());
+        let nodes = records.iter().map(|record| {
+            let (id, service) = (NodeId::of(record), Service::of(record));
+            let Answer { health, reading } = &answers[&id];
+            totals.entry(Some(service.clone())).or_default();
+            let earlier = self.answers.get(&id).and_then(|answer| answer.reading.as_ref());
+            let mut traffic = None;
+            if let (Some(Ok(now)), Some(Ok(earlier))) = (reading, earlier)
+                && let Some(rates) = now.rates(earlier, &service)
+            {
+                traffic = Some(rates.traffic());
+                if now.process.as_ref().is_none_or(|process| counted.insert((process, service.clone()))) {
+                    for scope in [None, Some(service)] {
+                        totals.entry(scope).or_default().get_or_insert_default().add(&rates);
+                    }
+                }
+            }
+            let unmeasured = reading.as_ref().and_then(|reading| reading.as_ref().err()).map(explain);
+            Node { row: Row::new(record, health.as_ref().err()), traffic, unmeasured }
+        });
+        (nodes.collect(), totals)
+    }
+
     /// A service that has gone keeps its past while there is anything in it, so that a restart leaves a gap.
-    fn extended(
-        &self,
-        totals: BTreeMap<Option<Service>, Option<Counts>>,
-    ) -> BTreeMap<Option<Service>, VecDeque<Point>> {
+    fn extended(&self, totals: Totals) -> BTreeMap<Option<Service>, VecDeque<Point>> {
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         let mut histories = self.last.histories.clone();
         histories.retain(|scope, past| {
@@ -149,12 +142,24 @@ impl Monitor {
     }
 }
 
+async fn ask_all(session: &Session, records: impl Iterator<Item = &Record>) -> BTreeMap<NodeId, Answer> {
+    let mut hosts = BTreeMap::<NodeId, (&Record, Vec<Service>)>::new();
+    for record in records {
+        hosts.entry(NodeId::of(record)).or_insert((record, Vec::new())).1.push(Service::of(record));
+    }
+    let patience = session.connect_timeout * 2;
+    let questions =
+        hosts.values().map(|(record, services)| session.ask(record, |node| ask(node, services, patience)));
+    let answers = join_all(questions).await;
+    hosts.into_keys().zip(answers).collect()
+}
+
 async fn ask(node: Inspector, services: &[Service], patience: Duration) -> Answer {
     let health = node.health().await;
     if health.as_ref().is_err_and(|error| error.kind() != ErrorKind::Draining) {
-        return Answer { health, counts: None };
+        return Answer { health, reading: None };
     }
     let late = |_| Err(Error::new(ErrorKind::Timeout, format!("no metrics within {patience:?}")));
     let page = tokio::time::timeout(patience, node.metrics()).await.unwrap_or_else(late);
-    Answer { health, counts: Some(page.map(|page| (Instant::now(), traffic::read(&page, services)))) }
+    Answer { health, reading: Some(page.map(|page| Reading::new(&page, services))) }
 }

@@ -1,7 +1,7 @@
 //! From two readings of a provider's counters to rates and latencies.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
@@ -28,39 +28,58 @@ pub struct Traffic {
     p99: Option<f64>,
 }
 
-/// Adds up the methods of each of these services, in a page of `/inner/metrics`.
-pub fn read(page: &str, services: &[Service]) -> Vec<Counts> {
-    let mut all = vec![Counts::default(); services.len()];
-    for line in page.lines() {
-        count(line, services, &mut all);
-    }
-    all
+/// One page of `/inner/metrics`.
+pub struct Reading {
+    pub time: Instant,
+    /// Providers in one process serve the same counters.
+    pub process: Option<String>,
+    /// With the methods of each added up.
+    pub services: BTreeMap<Service, Counts>,
 }
 
-/// These labels hold only checked names and numbers, so none has a comma, a brace or an escape.
-fn count(line: &str, services: &[Service], all: &mut [Counts]) -> Option<()> {
-    let (metric, rest) = line.strip_prefix("rpc_provider_")?.split_once('{')?;
-    let (labels, value) = rest.split_once("} ")?;
-    let label = |name| {
-        labels.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix("=\"")?.strip_suffix('"'))
-    };
-    let number =
-        |text: &str| text.parse::<f64>().ok().filter(|number| number.is_sign_positive() && !number.is_nan());
-    let (name, version) = (label("service")?, label("version")?);
-    let counts = &mut all[services.iter().position(|one| one.service == name && one.version == version)?];
-    let value = number(value).filter(|value| *value <= u64::MAX as f64)?;
-    match metric {
-        "calls_total" => counts.calls += value,
-        "errors_total" => counts.errors += value,
-        "call_seconds_bucket" => counts.add_to_bucket(number(label("le")?)?.to_bits(), value),
-        _ => {}
+impl Reading {
+    /// Keeps only these services, since the page also has those of other providers in the process.
+    pub fn new(page: &str, services: &[Service]) -> Self {
+        let process = page.lines().find_map(|line| line.strip_prefix("# process ")).map(Into::into);
+        let services = services.iter().map(|service| (service.clone(), Counts::default())).collect();
+        let mut reading = Self { time: Instant::now(), process, services };
+        page.lines().for_each(|line| _ = reading.count(line));
+        reading
     }
-    Some(())
+
+    /// What a service did in each second since an earlier reading of the same process.
+    pub fn rates(&self, earlier: &Self, service: &Service) -> Option<Counts> {
+        let before = earlier.services.get(service).filter(|_| self.process == earlier.process)?;
+        self.services.get(service)?.per_second(before, self.time - earlier.time)
+    }
+
+    /// These labels hold only checked names and numbers, so none has a comma, a brace or an escape.
+    fn count(&mut self, line: &str) -> Option<()> {
+        let (metric, rest) = line.strip_prefix("rpc_provider_")?.split_once('{')?;
+        let (labels, value) = rest.split_once("} ")?;
+        let label = |name| {
+            labels.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix("=\"")?.strip_suffix('"'))
+        };
+        let number = |text: &str| {
+            text.parse::<f64>().ok().filter(|number| number.is_sign_positive() && !number.is_nan())
+        };
+        let counts = self
+            .services
+            .get_mut(&Service { service: label("service")?.into(), version: label("version")?.into() })?;
+        let value = number(value).filter(|value| *value <= u64::MAX as f64)?;
+        match metric {
+            "calls_total" => counts.calls += value,
+            "errors_total" => counts.errors += value,
+            "call_seconds_bucket" => counts.add_to_bucket(number(label("le")?)?.to_bits(), value),
+            _ => {}
+        }
+        Some(())
+    }
 }
 
 impl Counts {
     /// `None` if the counters went back, which means that the process is another.
-    pub fn per_second(&self, earlier: &Self, elapsed: Duration) -> Option<Self> {
+    fn per_second(&self, earlier: &Self, elapsed: Duration) -> Option<Self> {
         let rate = |now: f64, before: f64| (now - before).max(0.0) / elapsed.as_secs_f64();
         let buckets = self
             .buckets
@@ -126,7 +145,7 @@ mod tests {
             )
         };
         let shop = Service { service: "Shop".into(), version: "1.0".into() };
-        read(&(method("a") + &method("b")), &[shop]).remove(0)
+        Reading::new(&(method("a") + &method("b")), &[shop]).services.pop_first().unwrap().1
     }
 
     #[test]

@@ -13,7 +13,8 @@ struct Console {
 
 impl Console {
     async fn start(system: &System) -> Self {
-        let mut process = Running::start(system.command(&["console"]).env("RPC_TOKEN", "s3cret"));
+        let mut process =
+            Running::start(system.command(&["console", "--interval", "50ms"]).env("RPC_TOKEN", "s3cret"));
         let url = process.line().await;
         let (host, key) = url.strip_prefix("http://").unwrap().split_once("/#key=").unwrap();
         Self { _process: process, host: host.into(), key: format!("x-console-key: {key}") }
@@ -92,4 +93,24 @@ async fn it_listens_only_on_loopback_and_names_a_port_that_is_taken() {
     run(&["console", "--port", &port, "--registry", "memory://"])
         .await
         .fails(3, &format!("cannot listen on 127.0.0.1:{port}"));
+}
+
+#[tokio::test]
+async fn providers_that_share_a_process_are_counted_once() {
+    let system = System::start().await;
+    let start = || system.provider().service(HelloServiceServer::new(Playground).version("shared")).start();
+    let _providers = (start().await.unwrap(), start().await.unwrap());
+    let client = rpc_core::Client::builder().registry(system.registry.clone()).build().unwrap();
+    let hello: HelloServiceClient = client.proxy_version("shared");
+    let console = Console::start(&system).await;
+
+    let mut state = Value::Null;
+    eventually("a call to be measured", async || {
+        hello.say_hello("Ada".into()).await.unwrap();
+        let response = console.request("/api/state", &["host: localhost", &console.key], "").await;
+        state = serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap();
+        [0, 1].iter().all(|node| state["nodes"][node]["traffic"]["calls"].as_f64() > Some(0.0))
+    })
+    .await;
+    assert_eq!(state["history"].as_array().unwrap().last().unwrap()["traffic"], state["nodes"][0]["traffic"]);
 }
