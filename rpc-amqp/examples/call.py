@@ -9,7 +9,7 @@ import sys
 import uuid
 from typing import Any
 
-import pika  # type: ignore[import, unused-ignore]
+import pika
 
 TIMEOUT_SECONDS = 10
 

@@ -204,18 +204,21 @@ pub(crate) fn interruptions(delivery: &Delivery) -> u32 {
     count_of(delivery, header::INTERRUPTIONS).saturating_add(delivery.redelivered.into())
 }
 
-/// The trace and the metadata that came with a message. All of it travels on.
-pub(crate) fn metadata(delivery: &Delivery) -> Metadata {
+/// The trace that came with a message, which travels on, and its metadata, which does if `travels`.
+pub(crate) fn metadata(delivery: &Delivery, travels: bool) -> Metadata {
     let pairs = headers(delivery).filter_map(|(name, value)| {
         let name = name.as_str();
-        Some((
-            name.strip_prefix(header::METADATA).or(TRACE.contains(&name).then_some(name))?,
-            as_text(value)?,
-        ))
+        let key = name.strip_prefix(header::METADATA).or(TRACE.contains(&name).then_some(name))?;
+        Some((key, as_text(value)?))
     });
     let mut metadata = Metadata::new();
     // One more than any call may carry, so that too many is an error there and costs little here.
-    pairs.take(65).for_each(|(key, value)| metadata.insert_propagated(key, value));
+    for (key, value) in pairs.take(65) {
+        match travels || TRACE.contains(&key) {
+            true => metadata.insert_propagated(key, value),
+            false => metadata.insert(key, value),
+        }
+    }
     metadata
 }
 

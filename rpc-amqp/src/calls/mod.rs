@@ -46,5 +46,5 @@ fn service_queue(name: &ShortString, requests: &ShortString) -> Topology {
 
 /// What another language's client sends beside a JSON body.
 fn json_extras(delivery: &Delivery) -> JsonExtras {
-    JsonExtras { timeout: message::expiry(delivery), metadata: message::metadata(delivery) }
+    JsonExtras { timeout: message::expiry(delivery), metadata: message::metadata(delivery, false) }
 }

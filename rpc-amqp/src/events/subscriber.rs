@@ -166,7 +166,8 @@ impl Group {
         let attempt = async { attempt.catch_unwind().await.unwrap_or_else(|panic| panicked(&*panic)) };
         let (queue, id) = (self.work.name.as_str(), message::id(delivery));
         let span = tracing::info_span!(parent: None, "rpc.event", otel.kind = "consumer", queue, id);
-        let attempt = incoming_context(message::metadata(delivery), &span).scope(attempt.instrument(span));
+        let attempt =
+            incoming_context(message::metadata(delivery, true), &span).scope(attempt.instrument(span));
         let verdict = match (&self.dedup, id) {
             (Some(dedup), Some(id)) => dedup.once(&link.address.uri.vhost, queue, id, attempt).await,
             _ => attempt.await,

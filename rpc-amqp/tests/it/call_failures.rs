@@ -13,7 +13,7 @@ use crate::support::*;
 #[tokio::test]
 async fn a_cut_connection_ends_a_call_as_unknown_and_repeats_only_an_idempotent_one() {
     let rig = Rig::amqp().await;
-    let (_provider, (relay, broker)) = (rig.serve().await, rig.relayed().await);
+    let (_provider, (relay, broker)) = (rig.serve().await, relayed(&rig.rabbit).await);
     let desk: DeskClient = patient().transport(broker).build().unwrap().proxy();
     let (unmarked, idempotent) = (begin(&desk, "hold once", false), begin(&desk, "hold twice", true));
     rig.probe.reach(2).await;
@@ -29,7 +29,7 @@ async fn a_cut_connection_ends_a_call_as_unknown_and_repeats_only_an_idempotent_
 #[tokio::test]
 async fn a_call_waits_for_an_unreachable_broker_and_is_not_run_if_it_never_returns() {
     let rig = Rig::amqp().await;
-    let (_provider, (relay, broker)) = (rig.serve().await, rig.relayed().await);
+    let (_provider, (relay, broker)) = (rig.serve().await, relayed(&rig.rabbit).await);
     let desk: DeskClient = patient().transport(broker.clone()).build().unwrap().proxy();
     desk.echo("warm".into()).await.unwrap();
     relay.refuse();
@@ -54,7 +54,7 @@ async fn a_call_waits_for_an_unreachable_broker_and_is_not_run_if_it_never_retur
 #[tokio::test]
 async fn a_dead_providers_unmarked_call_is_not_run_again_and_its_idempotent_one_is() {
     let rig = Rig::amqp().await;
-    let (relay, broker) = rig.relayed().await;
+    let (relay, broker) = relayed(&rig.rabbit).await;
     let _doomed = Provider::builder().transport(broker).service(rig.server()).start().await.unwrap();
     let desk = rig.desk();
     let (unmarked, idempotent) = (begin(&desk, "hold once", false), begin(&desk, "hold twice", true));
@@ -87,7 +87,7 @@ impl EarlierDesk for Probe<String> {
 #[tokio::test]
 async fn a_redelivered_request_that_is_refused_is_still_unknown() {
     let rig = Rig::amqp().await;
-    let (relay, broker) = rig.relayed().await;
+    let (relay, broker) = relayed(&rig.rabbit).await;
     let _doomed = Provider::builder().transport(broker).service(rig.server()).start().await.unwrap();
     let call = begin(&rig.desk(), "hold", false);
     rig.probe.reach(1).await;

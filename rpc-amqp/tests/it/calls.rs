@@ -6,7 +6,6 @@ use rpc_core::ErrorKind::{NoProvider, Timeout, TooLarge, Unsupported};
 use rpc_core::Outcome::{NotRun, Ran};
 use rpc_core::{Admission, CallExt, CallOptions, Provider};
 use serde_json::{Value, json};
-use test_support::eventually;
 use test_support::rabbitmq::MAX_MESSAGE;
 
 use crate::desk::*;
@@ -118,13 +117,12 @@ async fn quick_calls_share_messages_and_a_slow_one_among_them_holds_up_no_reply(
     let mut holds = hold_twenty(0).await;
     stranger.await_backlog(&rig.queue(), 0).await;
     assert_eq!(rig.rabbit.eval(&held).await, "20");
-    warm_up(&desk).await;
-    warm_up(&desk).await;
-    holds.extend(hold_twenty(5).await);
-    eventually("fewer messages than calls", async || {
-        rig.rabbit.eval(&held).await.parse::<u32>().unwrap() < 40
-    })
-    .await;
+    // On a busy machine a quick handler sometimes takes long, and the client has to learn again.
+    while rig.rabbit.eval(&held).await.parse::<usize>().unwrap() >= holds.len() {
+        assert!(holds.len() < 200, "no calls were packed");
+        warm_up(&desk).await;
+        holds.extend(hold_twenty(5).await);
+    }
     rig.probe.open();
     assert!(try_join_all(holds).await.unwrap().iter().all(Result::is_ok));
 }

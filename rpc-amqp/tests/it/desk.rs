@@ -8,7 +8,6 @@ use rpc_core::{
     ResultExt, Streaming, async_trait, rpc_service,
 };
 use serde::{Deserialize, Serialize};
-use test_support::Relay;
 use test_support::rabbitmq::{self, Rabbit, Shared};
 use tokio::task::JoinHandle;
 
@@ -157,13 +156,6 @@ impl<R: std::ops::Deref<Target = Rabbit>> Rig<R> {
 
     pub fn desk(&self) -> DeskClient {
         self.client().build().unwrap().proxy()
-    }
-
-    /// A second connection to the broker, with the relay that can break it.
-    pub async fn relayed(&self) -> (Relay, Broker) {
-        let relay = Relay::start(self.rabbit.address()).await;
-        let broker = connect(&self.rabbit.url_via(relay.address())).await;
-        (relay, broker)
     }
 
     pub fn queue(&self) -> String {

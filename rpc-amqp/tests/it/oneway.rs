@@ -51,7 +51,7 @@ async fn a_failure_is_retried_only_if_that_is_safe_and_then_kept_for_replay() {
 #[tokio::test]
 async fn after_a_provider_dies_an_unmarked_call_is_a_dead_letter_and_an_idempotent_one_runs_again() {
     let rig = Rig::amqp().await;
-    let (relay, broker) = rig.relayed().await;
+    let (relay, broker) = relayed(&rig.rabbit).await;
     let _doomed = Provider::builder().transport(broker).service(rig.server()).start().await.unwrap();
     rig.desk().post("hold once".into()).await.unwrap();
     rig.desk().post_safely("hold twice".into()).await.unwrap();

@@ -14,9 +14,7 @@ use crate::support::*;
 #[tokio::test]
 async fn consuming_resumes_after_the_queue_is_deleted_or_the_channel_closed() {
     let rabbit = rabbitmq::shared().await;
-    let relay = Relay::start(rabbit.address()).await;
-    let (stranger, broker) =
-        (Stranger::connect(&rabbit).await, connect(&rabbit.url_via(relay.address())).await);
+    let ((relay, broker), stranger) = (relayed(&rabbit).await, Stranger::connect(&rabbit).await);
     let (orders, name) = (Exchange::fanout("orders"), scoped(&rabbit, "orders.billing"));
     let mut inbox = Inbox::<u32>::open(&broker, &orders.group("billing")).await;
     let publisher = broker.publisher(&orders).await.unwrap();
@@ -41,9 +39,7 @@ async fn consuming_resumes_after_the_queue_is_deleted_or_the_channel_closed() {
 #[tokio::test]
 async fn a_cut_connection_loses_nothing_and_the_topology_is_declared_again() {
     let rabbit = rabbitmq::shared().await;
-    let relay = Relay::start(rabbit.address()).await;
-    let (stranger, broker) =
-        (Stranger::connect(&rabbit).await, connect(&rabbit.url_via(relay.address())).await);
+    let ((relay, broker), stranger) = (relayed(&rabbit).await, Stranger::connect(&rabbit).await);
     let orders = Exchange::fanout("orders");
     let mut inbox = Inbox::<u32>::open(&broker, &orders.group("billing")).await;
     let publisher = broker.publisher(&orders).await.unwrap();
@@ -108,9 +104,7 @@ async fn hasty_publisher(broker: &Broker, queue: &Queue) -> rpc_amqp::Publisher<
 #[tokio::test]
 async fn a_queue_with_other_arguments_is_one_error_and_the_rest_goes_on() {
     let rabbit = rabbitmq::shared().await;
-    let relay = Relay::start(rabbit.address()).await;
-    let (stranger, broker) =
-        (Stranger::connect(&rabbit).await, connect(&rabbit.url_via(relay.address())).await);
+    let ((relay, broker), stranger) = (relayed(&rabbit).await, Stranger::connect(&rabbit).await);
     let (taken, fine) = (scoped(&rabbit, "taken"), Queue::new("fine"));
     let other_arguments = || table([("x-max-length", AMQPValue::LongInt(5))]);
     stranger.declare(&taken, other_arguments()).await;

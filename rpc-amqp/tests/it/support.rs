@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rpc_amqp::{Broker, DeadLetter, DeadLetters, Event, EventBody, Queue, Subscription};
 use rpc_core::{Error, ErrorKind, Outcome, Result};
 use test_support::rabbitmq::{self, Rabbit, Shared};
-use test_support::{eventually, within};
+use test_support::{Relay, eventually, within};
 use tokio::sync::{Semaphore, mpsc};
 
 pub const OK: Result<()> = Ok(());
@@ -26,6 +26,13 @@ pub async fn connect(url: &str) -> Broker {
         let _first = tracing_subscriber::fmt::try_init();
     }
     Broker::builder(url).timeout(ms(60_000)).retry_delays([ms(20), ms(40)]).connect().await.unwrap()
+}
+
+/// A connection with the relay that can break it.
+pub async fn relayed(rabbit: &Rabbit) -> (Relay, Broker) {
+    let relay = Relay::start(rabbit.address()).await;
+    let broker = connect(&rabbit.url_via(relay.address())).await;
+    (relay, broker)
 }
 
 pub async fn setup() -> (Shared, Broker) {
