@@ -125,7 +125,7 @@ async fn every_argument_arrives() {
     assert_eq!(proxy.borrowed("a", &[1, 2], Some("b"), &3).await.unwrap(), r#"a [1, 2] Some("b") 3"#);
     assert_eq!(proxy.borrowed("", &[], None, &0).await.unwrap(), " [] None 0");
     let twenty = proxy.twenty(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19);
-    assert_eq!(twenty.await.unwrap(), Vec::from_iter(0..20));
+    assert_eq!(twenty.await.unwrap(), (0..20).collect::<Vec<u8>>());
 }
 
 #[tokio::test]
