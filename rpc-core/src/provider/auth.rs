@@ -109,6 +109,16 @@ impl Credentials {
 }
 
 impl Caller {
+    /// Fails if the token has been revoked since it was shown.
+    pub fn check(&self) -> Result<()> {
+        match &self.token {
+            Some(token) if token.revoked.is_cancelled() => {
+                Err(Error::new(ErrorKind::Unauthenticated, "the token was revoked"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Ends when the caller's token is revoked.
     pub async fn revoked(&self) {
         match &self.token {

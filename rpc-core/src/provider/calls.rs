@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::job::{Finished, Job};
 use crate::codec::Payload;
@@ -12,7 +13,7 @@ use crate::wire::arrivals::{Arrivals, Reading};
 use crate::wire::envelope::Reply;
 use crate::wire::frame::{BULK, Kind};
 use crate::wire::lane::{Lane, WINDOW};
-use crate::wire::outbox::{Message, Outbox};
+use crate::wire::outbox::{Message, Outbox, Pace};
 use crate::wire::protocol_error;
 use crate::{Error, ErrorKind, Outcome};
 
@@ -54,7 +55,7 @@ impl Calls {
 
     pub fn refuse(&self, id: u32, refusal: Reply<Payload>) {
         let (head, payload) = refusal.into_parts();
-        self.outbox.send(Message { kind: Kind::Reply, id, head, payload, company: usize::MAX, hold: None });
+        self.outbox.send(Message { kind: Kind::Reply, id, head, payload, pace: Pace::Later, hold: None });
     }
 
     pub fn lane(&self, id: u32) -> Option<Arc<Lane>> {
@@ -73,18 +74,18 @@ impl Calls {
         self.lanes.lock().values().for_each(|lane| lane.fail(lost.clone()));
     }
 
-    fn reply(&self, id: u32, Finished { reply, permit, .. }: Finished) {
-        let company = self.running.fetch_sub(1, Relaxed);
+    fn reply(&self, id: u32, Finished { reply, mut permit, ended, .. }: Finished) {
+        let pace = Pace::Among(self.running.fetch_sub(1, Relaxed), ended.unwrap_or_else(Instant::now));
         let (head, payload) = reply.into_parts();
         // A small reply is copied and gone. A large one counts against admission until it has been written.
         let large = payload.as_ref().map(Payload::len).filter(|len| *len >= BULK);
-        let mut permit = permit;
+
         let hold = large.and_then(|len| {
             let mut permit = permit.take()?;
             permit.grow(len);
             Some(Box::new(permit) as _)
         });
-        self.outbox.send(Message { kind: Kind::Reply, id, head, payload, company, hold });
+        self.outbox.send(Message { kind: Kind::Reply, id, head, payload, pace, hold });
     }
 
     async fn run_with_lane(self: Arc<Self>, id: u32, mut job: Job, lane: Arc<Lane>) {

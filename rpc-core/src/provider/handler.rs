@@ -122,7 +122,7 @@ fn encode(route: &Route, returned: Returned, codec: Codec, context: &Context) ->
         (Returned::Stream(mut items), _) => {
             items.context = context.changed(|head| head.deadline = None);
             let stream = Some(Box::new(Outflow { items, ty: &spec.output, codec, limits }));
-            return Ok(Finished { reply: Status::Stream.into(), stream, permit: None });
+            return Ok(Finished { stream, ..Reply::from(Status::Stream).into() });
         }
         (Returned::Error(error), _) if error.is_refusal() => return Err(error),
         (Returned::Error(error), _) => return Err(error.passed_up()),

@@ -36,6 +36,8 @@ pub struct Finished {
     pub stream: Option<Box<Outflow>>,
     /// To keep until the reply has left. A handler that outlives its call has it instead.
     pub permit: Option<Permit>,
+    /// When it ended, if the clock has been read.
+    pub ended: Option<Instant>,
 }
 
 impl Job {
@@ -80,7 +82,8 @@ impl Job {
 
     pub async fn run(self) -> Finished {
         let route = self.0.permit.route.clone();
-        let mut measured = route.metrics.measure(self.0.received);
+        let received = self.0.received;
+        let mut measured = route.metrics.measure(received);
         let span = trace::serve(
             &route.target,
             self.0.head.call_id.unwrap_or_else(CallId::random),
@@ -88,7 +91,17 @@ impl Job {
         );
         let mut permit = None;
         let mut finished = match self.begin(&route, &span, &mut permit) {
-            Ok(running) => running.await,
+            Ok(mut running) => {
+                let mut waiting = None;
+                let counted = std::future::poll_fn(|cx| {
+                    let polled = running.poll_unpin(cx);
+                    if polled.is_pending() && waiting.is_none() {
+                        waiting = route.backlog.as_ref().map(|backlog| backlog.join(received));
+                    }
+                    polled
+                });
+                counted.await
+            }
             Err(error) => error.into(),
         };
         if !finished.reply.metadata.is_empty()
@@ -101,7 +114,8 @@ impl Job {
         if let Some((kind, outcome)) = measured.failure {
             trace::record_failure(&span, &Error::new(kind, "").with_outcome(outcome));
         }
-        finished.permit = finished.permit.or(permit);
+        measured.end = Some(Instant::now());
+        (finished.permit, finished.ended) = (finished.permit.or(permit), measured.end);
         finished
     }
 
@@ -111,7 +125,7 @@ impl Job {
         route: &'a Route,
         span: &'a Span,
         kept: &mut Option<Permit>,
-    ) -> Result<impl Future<Output = Finished> + use<'a>> {
+    ) -> Result<impl Future<Output = Finished> + Unpin + use<'a>> {
         let Parts { permit, head, received, work } = *self.0;
         in_time(route, head.deadline, Some(received))?;
         if !route.layers.is_empty() {
@@ -143,7 +157,7 @@ impl Finished {
 
 impl From<Reply<Payload>> for Finished {
     fn from(reply: Reply<Payload>) -> Self {
-        Self { reply, stream: None, permit: None }
+        Self { reply, stream: None, permit: None, ended: None }
     }
 }
 
@@ -153,7 +167,7 @@ impl From<Error> for Finished {
     }
 }
 
-/// Refuses work that is too late, or that has waited too long for a thread.
+/// Refuses work that is too late, or that is just starting (`received`) and has waited or would wait too long.
 fn in_time(route: &Route, deadline: Option<Instant>, received: Option<Instant>) -> Result<()> {
     let Some(deadline) = deadline else { return Ok(()) };
     let now = Instant::now();
@@ -161,7 +175,9 @@ fn in_time(route: &Route, deadline: Option<Instant>, received: Option<Instant>) 
         let error = Error::new(ErrorKind::Timeout, "the deadline passed before the handler could start");
         return Err(error.with_outcome(Outcome::NotRun));
     }
-    received.map_or(Ok(()), |received| route.common.gate.shedder.check(received, now, deadline))
+    let Some(received) = received else { return Ok(()) };
+    route.common.gate.shedder.check(received, now, deadline)?;
+    route.backlog.as_ref().map_or(Ok(()), |backlog| backlog.check(deadline - now))
 }
 
 async fn layered(permit: Permit, head: Head, work: Work, span: &Span) -> Finished {
@@ -206,9 +222,7 @@ async fn layered(permit: Permit, head: Head, work: Work, span: &Span) -> Finishe
     let panicked = |_| Err(Error::new(ErrorKind::Middleware, "a layer panicked"));
     let mut finished =
         match ended.unwrap_or_else(|| Ok(Err(halted()))).unwrap_or_else(panicked).and_then(Response::open) {
-            Ok((metadata, (status, stream))) => {
-                Finished { reply: Reply { metadata, status }, stream, permit: None }
-            }
+            Ok((metadata, (status, stream))) => Finished { stream, ..Reply { metadata, status }.into() },
             Err(error) if error.is_injected() => error.into(),
             // Whatever outcome a layer claims, only the stage knows.
             Err(error) => error

@@ -132,7 +132,8 @@ pub async fn serve(io: Box<dyn Io>, peer: Peer, host: &Host, service: HttpServic
         }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().header_read_timeout(None).max_buf_size(128 * 1024);
+    // Copying a small body behind its headers costs less than a vectored write.
+    builder.http1().writev(false).header_read_timeout(None).max_buf_size(128 * 1024);
     let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(io), handler));
 
     // The rare events wait on a task of their own, so that each request polls one flag and not all their locks.

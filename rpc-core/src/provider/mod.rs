@@ -4,6 +4,7 @@ mod admin;
 mod admission;
 mod announce;
 mod auth;
+mod backlog;
 mod builder;
 mod calls;
 mod detach;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use super::admission::Gate;
+use super::backlog::Backlog;
 use super::server::{Handler, Hosting};
 use crate::codec::Limits;
 use crate::contract::{Catalog, Contract, MethodSpec, ServiceSpec};
@@ -36,6 +37,8 @@ pub struct Route {
     pub layers: Vec<Next>,
     /// The narrowest first.
     pub gates: Vec<Arc<Gate>>,
+    /// `None` where the user has set a limit, or calls outlive their deadline by design.
+    pub backlog: Option<Backlog>,
     pub callers: Option<Vec<String>>,
     pub metrics: MethodMetrics,
     pub common: Arc<Common>,
@@ -83,6 +86,7 @@ impl Table {
         let mut methods = BTreeMap::new();
         for (number, (spec, glue)) in definition.spec.methods.iter().zip(&definition.glue).enumerate() {
             let limits = method_admission.iter().filter(|(name, _)| name == spec.name);
+            let unlimited = admission.is_none() && limits.clone().next().is_none();
             let gates = limits.map(|(_, limit)| Gate::new(format!("{title} {}", spec.name), *limit));
             let own_callers = method_callers
                 .iter()
@@ -104,6 +108,7 @@ impl Table {
                 layers: layers.clone(),
                 gates: gates.chain(shared_gates.iter().cloned().map(Ok)).collect::<Result<_>>()?,
                 callers: own_callers.reduce(|all, more| [all, more].concat()).or_else(|| callers.clone()),
+                backlog: (unlimited && !spec.oneway && spec.input.is_none()).then(Backlog::default),
                 common: common.clone(),
             };
             if methods.insert(spec.name, Arc::new(route)).is_some() {

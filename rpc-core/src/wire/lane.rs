@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::envelope;
 use super::frame::{BULK, Kind};
-use super::outbox::{Message, Outbox};
+use super::outbox::{Message, Outbox, Pace};
 use super::protocol_error;
 use crate::codec::{Batch, Codec, Framing, Limits, ValueType};
 use crate::streaming::Items;
@@ -116,7 +116,7 @@ impl Lane {
             id: self.id,
             head,
             payload: None,
-            company: 1,
+            pace: Pace::Now,
             hold: None,
         });
     }
@@ -173,9 +173,9 @@ impl Lane {
         if len > 0 {
             self.credit.fetch_sub(len as i64, SeqCst);
             // Small batches of many streams can share a write.
-            let company = if len < BULK { usize::MAX } else { 1 };
+            let pace = if len < BULK { Pace::Later } else { Pace::Now };
             let (head, payload) = (|_: &mut Vec<u8>| (), Some(payload));
-            self.outbox.send(Message { kind: Kind::Items, id: self.id, head, payload, company, hold: None });
+            self.outbox.send(Message { kind: Kind::Items, id: self.id, head, payload, pace, hold: None });
         }
     }
 

@@ -10,6 +10,7 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
@@ -17,6 +18,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tokio::io::AsyncWrite;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::frame::{BULK, CHUNK, HEADER, Header, Kind};
 use super::io::WriteHalf;
@@ -25,6 +27,9 @@ use crate::{Error, ErrorKind};
 
 /// Above this many unwritten bytes, the owner must stop adding work.
 const BACKLOG: usize = 4 * 1024 * 1024;
+
+/// Where each call keeps the thread for long, a frame must not wait for a whole batch of them.
+const LONGEST_HELD: Duration = Duration::from_micros(500);
 
 pub struct Outbox {
     state: Mutex<State>,
@@ -39,10 +44,20 @@ pub struct Message<H> {
     pub id: u32,
     pub head: H,
     pub payload: Option<Payload>,
-    /// How many calls share the connection. It sets the size of a batch; `usize::MAX` leaves it to the writer task.
-    pub company: usize,
+    pub pace: Pace,
     /// Dropped once the message has left the queue.
     pub hold: Option<Box<dyn Any + Send>>,
+}
+
+/// Who writes a message, and when.
+#[derive(Clone, Copy)]
+pub enum Pace {
+    /// The sender, at once.
+    Now,
+    /// The writer task.
+    Later,
+    /// The sender, if it completes a batch. It is one of this many calls on the connection, and has read the clock.
+    Among(usize, Instant),
 }
 
 /// Says where a message was queued, for [`Outbox::never_written`].
@@ -57,6 +72,8 @@ pub enum Ticket {
 struct State {
     small: Vec<u8>,
     small_frames: usize,
+    /// When the first call in `small` was queued.
+    since: Option<Instant>,
     /// How often `small` has been taken for writing.
     round: u64,
     bulk: VecDeque<Bulk>,
@@ -95,11 +112,11 @@ impl Outbox {
     /// Queues a short frame and never writes, so it may be called under a lock or in `Drop`.
     pub fn signal(&self, kind: Kind, id: u32, body: &[u8]) {
         let head = |out: &mut Vec<u8>| out.extend_from_slice(body);
-        self.send(Message { kind, id, head, payload: None, company: usize::MAX, hold: None });
+        self.send(Message { kind, id, head, payload: None, pace: Pace::Later, hold: None });
     }
 
     pub fn send(&self, message: Message<impl FnOnce(&mut Vec<u8>)>) -> Ticket {
-        let Message { kind, id, head, payload, company, hold } = message;
+        let Message { kind, id, head, payload, pace, hold } = message;
         let payload_len = payload.as_ref().map_or(0, Payload::len);
         let mut state = self.state.lock();
         if state.closed {
@@ -114,7 +131,7 @@ impl Outbox {
             len = state.small.len() - start - HEADER;
             state.small[start..start + HEADER].copy_from_slice(&Header { kind, id, len }.to_bytes());
             state.small_frames += 1;
-            full = state.small_frames >= batch_size(company) || state.small.len() >= CHUNK / 2;
+            full = state.is_batch(pace);
             ticket = Ticket::Small { round: state.round };
         } else {
             let mut start = Vec::with_capacity(64);
@@ -129,7 +146,7 @@ impl Outbox {
         self.backlog.fetch_add(HEADER * len.div_ceil(CHUNK).max(1) + len, Relaxed);
 
         if full
-            && company != usize::MAX
+            && !matches!(pace, Pace::Later)
             && let Some(mut pen) = state.pen.take()
         {
             pen.refill(&mut state);
@@ -254,13 +271,15 @@ impl Outbox {
     }
 }
 
-/// How many frames are worth holding back for one write, when `company` calls share the connection. A fraction of
-/// them lets both ends work at once, each on a different part.
-fn batch_size(company: usize) -> usize {
-    if company <= 1 { 1 } else { (company / 2).clamp(8, 256) }
-}
-
 impl State {
+    /// Whether `small` is worth a write. A part of the calls lets both ends work at once, each on a different part.
+    fn is_batch(&mut self, pace: Pace) -> bool {
+        let Pace::Among(calls @ 2.., now) = pace else { return true };
+        self.small_frames >= (calls / 2).clamp(8, 256)
+            || self.small.len() >= CHUNK / 2
+            || now > *self.since.get_or_insert(now) + LONGEST_HELD
+    }
+
     fn is_empty(&self) -> bool {
         self.small.is_empty() && self.bulk.is_empty()
     }
@@ -273,7 +292,7 @@ impl Pen {
             return;
         }
         std::mem::swap(&mut self.small, &mut state.small);
-        state.small_frames = 0;
+        (state.small_frames, state.since) = (0, None);
         state.round += 1;
 
         let mut taken = 0;

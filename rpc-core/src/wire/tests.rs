@@ -5,10 +5,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use tokio::time::Instant;
 
 use super::envelope::{Address, CallHead, Expects, Reply, Status, Target, open_standalone};
 use super::frame::{BULK, CHUNK, Header, Kind};
-use super::outbox::{Message, Outbox, Ticket};
+use super::outbox::{Message, Outbox, Pace, Ticket};
 use super::reader::{Event, Reader};
 use crate::codec::Payload;
 use crate::fuzzing::{self, events};
@@ -19,9 +20,9 @@ fn pipe(capacity: usize) -> (Arc<Outbox>, Reader) {
     (Arc::new(Outbox::new(Box::new(write))), Reader::new(Box::new(read), &[]))
 }
 
-fn send(outbox: &Outbox, id: u32, body: Bytes, company: usize) -> Ticket {
+fn send(outbox: &Outbox, id: u32, body: Bytes, pace: Pace) -> Ticket {
     let payload = Some(Payload::from_bytes(Codec::Named, body));
-    outbox.send(Message { kind: Kind::Reply, id, head: |_: &mut Vec<u8>| (), payload, company, hold: None })
+    outbox.send(Message { kind: Kind::Reply, id, head: |_: &mut Vec<u8>| (), payload, pace, hold: None })
 }
 
 /// Writes what is queued, and gives the messages in the order in which they arrive.
@@ -56,7 +57,12 @@ async fn each_calls_messages_arrive_whole_and_in_order_at_any_size() {
             let (id, start) = (rng.random_range(1..5), rng.random_range(0..100));
             let body = noise.slice(start..start + rng.random_range(edge - 2..edge + 3));
             sent.entry(id).or_default().push(body.clone());
-            send(&outbox, id, body, [1, 20, usize::MAX][rng.random_range(0..3)]);
+            send(
+                &outbox,
+                id,
+                body,
+                [Pace::Now, Pace::Among(20, Instant::now()), Pace::Later][rng.random_range(0..3)],
+            );
         }
         let mut got = BTreeMap::<u32, Vec<Bytes>>::new();
         deliver(&outbox, reader)
@@ -72,10 +78,22 @@ async fn each_calls_messages_arrive_whole_and_in_order_at_any_size() {
 async fn a_small_message_overtakes_a_large_one_of_another_call() {
     let (outbox, reader) = pipe(1000);
     for (id, len) in [(1, 8 * CHUNK), (1, 1), (2, 2)] {
-        send(&outbox, id, vec![0; len].into(), 1);
+        send(&outbox, id, vec![0; len].into(), Pace::Now);
     }
     let order: Vec<_> = deliver(&outbox, reader).await.iter().map(|(id, body)| (*id, body.len())).collect();
     assert_eq!(order, [(2, 2), (1, 8 * CHUNK), (1, 1)]);
+}
+
+#[tokio::test]
+async fn a_sender_writes_when_it_is_alone_completes_a_batch_or_finds_one_waiting_long() {
+    let ((outbox, _reader), start) = (pipe(1 << 20), Instant::now());
+    let writes = |calls, millis| {
+        send(&outbox, 1, Bytes::new(), Pace::Among(calls, start + Duration::from_millis(millis)));
+        outbox.waiting_at().is_none()
+    };
+    assert!(writes(1, 0));
+    assert_eq!((1..).find(|_| writes(100, 0)), Some(50));
+    assert_eq!([writes(100, 0), writes(100, 5)], [false, true]);
 }
 
 #[tokio::test]
@@ -83,14 +101,14 @@ async fn a_closed_outbox_knows_what_it_never_wrote() {
     let (outbox, _reader) = pipe(1000);
     let sizes = [10, 2000, 10, 8 * CHUNK];
     let tickets: Vec<_> =
-        (1..).zip(sizes).map(|(id, len)| send(&outbox, id, vec![0; len].into(), 1)).collect();
+        (1..).zip(sizes).map(|(id, len)| send(&outbox, id, vec![0; len].into(), Pace::Now)).collect();
     assert!(!tickets.iter().any(|ticket| outbox.never_written(*ticket)), "an open one may yet write them");
     outbox.close();
     assert_eq!(
         Vec::from_iter(tickets.iter().map(|ticket| outbox.never_written(*ticket))),
         [false, false, true, true]
     );
-    assert!(outbox.never_written(send(&outbox, 9, Bytes::new(), 1)));
+    assert!(outbox.never_written(send(&outbox, 9, Bytes::new(), Pace::Now)));
 }
 
 #[test]

@@ -22,7 +22,7 @@ use crate::wire::envelope::{Address, Encoded, MAX_BINDINGS, Reply, Status, Targe
 use crate::wire::frame::Kind;
 use crate::wire::io::Upgraded;
 use crate::wire::lane::{Lane, Outflow, WINDOW};
-use crate::wire::outbox::{Message, Outbox};
+use crate::wire::outbox::{Message, Outbox, Pace};
 use crate::wire::reader::Reader;
 use crate::{Codec, Context, Outcome, Result};
 
@@ -87,8 +87,14 @@ impl Mux {
             let opened = self.open(target, call.method.spec.is_some(), waker);
             let (open, address, company) = opened.map_err(|error| error.with_outcome(Outcome::NotRun))?;
             let head = |out: &mut Vec<u8>| head.write(address, codec, out);
-            let message =
-                Message { kind: Kind::Call, id: open.id, head, payload: Some(payload), company, hold: None };
+            let message = Message {
+                kind: Kind::Call,
+                id: open.id,
+                head,
+                payload: Some(payload),
+                pace: Pace::Among(company, call.progress.now()),
+                hold: None,
+            };
             (open, outbox.send(message), codec, company == 1)
         };
         if alone && self.vigil.is_due() {

@@ -47,8 +47,9 @@ where
     let version = request.version();
     let admitted = {
         let body = body::read(host, request).await?;
-        // The drain may have begun while the body was arriving.
+        // The drain may have begun, or the token been revoked, while the body was arriving.
         host.check_ready()?;
+        caller.check()?;
         match extras {
             Some(extras) => host.open_json(&body, extras, true, caller.name.clone(), Instant::now()),
             None => host.open_binary(body, caller.name.clone(), Instant::now()),
@@ -76,7 +77,7 @@ where
         Err(refusal) => refusal.into(),
     };
 
-    let Finished { reply, stream, permit } = finished;
+    let Finished { reply, stream, permit, .. } = finished;
     Ok(match stream {
         Some(stream) => response::lines(&reply.metadata, *stream, permit, caller, peer),
         None if binary => response::holding(respond(StatusCode::OK, BINARY_TYPE, reply.standalone()), permit),

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::{ALLOW, CONNECTION, HOST, ORIGIN};
 use http::uri::Authority;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Body;
 pub use response::ResponseBody;
 pub(super) use response::{METRICS_TEXT, PLAIN_TEXT, respond};
@@ -27,6 +27,9 @@ use super::listener::Peer;
 use crate::error::BoxError;
 use crate::wire::{IDLE_HEADER, INSTANCE_HEADER};
 use crate::{Error, ErrorKind, Result};
+
+/// Parsed once, and not at each use.
+static INSTANCE: HeaderName = HeaderName::from_static(INSTANCE_HEADER);
 
 /// A provider's `/inner` as a tower and hyper service, from [`Provider::http_service`](crate::Provider::http_service).
 ///
@@ -70,7 +73,7 @@ impl HttpService {
         let http1 = request.version() < http::Version::HTTP_2;
         let mut response =
             self.route(request, peer).await.unwrap_or_else(|error| response::json_reply(refuse(error)));
-        response.headers_mut().insert(INSTANCE_HEADER, self.0.instance.clone());
+        response.headers_mut().insert(&INSTANCE, self.0.instance.clone());
         if http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS && self.0.host.check_ready().is_err()
         {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -115,7 +118,7 @@ impl HttpService {
 
         let headers = request.headers();
         refuse_browsers(&request, *local_only && matches!(page, Page::Services | Page::Metrics))?;
-        if headers.get(INSTANCE_HEADER).is_some_and(|meant| meant != instance) {
+        if headers.get(&INSTANCE).is_some_and(|meant| meant != instance) {
             return Err(Error::new(ErrorKind::Connect, "another process has taken over this address"));
         }
         let caller =
