@@ -123,7 +123,7 @@ impl Lane {
 }
 
 fn missing(queue: &ShortString) -> Error {
-    Error::unavailable(format!("the queue {queue} was deleted just after it was declared"))
+    Error::new(ErrorKind::Unavailable, format!("the queue {queue} was deleted just after it was declared"))
 }
 
 /// Publishes jobs in order. A flight keeps its share of the budget until the broker answers, even if its caller
@@ -204,8 +204,10 @@ fn judge(
     match accepted {
         Ok(true) => Ok(Routing::Stored),
         // Other queues may have taken it.
-        Ok(false) => Err(Error::unavailable("a queue refused the message: it is full or has failed")
-            .with_outcome(Outcome::Unknown)),
+        Ok(false) => {
+            Err(Error::new(ErrorKind::Unavailable, "a queue refused the message: it is full or has failed")
+                .with_outcome(Outcome::Unknown))
+        }
         Err(error) => {
             let cause = errors::cause(&error);
             Err(if cause.contains(&format!("message size {} is larger", flight.size)) {

@@ -184,7 +184,8 @@ impl WorkQueue {
     async fn forward(&self, received: &Received, mut copy: Message, topology: &Topology) {
         let mut pause = Pause::new();
         let mut reported = false;
-        while received.is_held() && !self.link.closing.is_cancelled() {
+        // Closing the broker ends the channel and so this loop. Leaving any sooner would ack with no copy stored.
+        while received.is_held() {
             let deadline = Instant::now() + self.link.settings.timeout;
             let Err(error) = self.lane.store(copy.clone(), topology, deadline).await else { return };
             // The first copy may have been stored, so a second says that it could be a repeat.

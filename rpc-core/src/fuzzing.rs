@@ -88,7 +88,7 @@ pub(crate) fn events(data: &[u8], cut: usize) -> (Vec<Event>, String) {
                 events.push(event);
             }
             Poll::Ready(Err(error)) => return (events, error.to_string()),
-            Poll::Pending => unreachable!("memory is always ready"),
+            Poll::Pending => {}
         }
     }
 }

@@ -129,9 +129,10 @@ impl Link {
                 Error::new(ErrorKind::Connect, format!("the connection to {address} has been closed"))
             }
             Err(cause) => cause.clone(),
-            Ok(connections) if connections.blocked() => Error::unavailable(format!(
-                "{address} blocks publishers: it is short of memory or disk space"
-            )),
+            Ok(connections) if connections.blocked() => Error::new(
+                ErrorKind::Unavailable,
+                format!("{address} blocks publishers: it is short of memory or disk space"),
+            ),
             Ok(_) => Error::new(ErrorKind::Timeout, format!("{address} did not answer in time")),
         };
         error.with_outcome(Outcome::NotRun)

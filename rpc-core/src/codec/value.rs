@@ -11,7 +11,7 @@ use super::{Input, LARGE};
 
 /// The arguments of one call.
 #[doc(hidden)]
-pub type Values = SmallVec<[Value; 4]>;
+pub type Values = SmallVec<[Value; 2]>;
 
 /// An owned value of any type. A request holds these, since its codec is known only once a node is picked.
 #[doc(hidden)]

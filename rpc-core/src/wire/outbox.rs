@@ -64,7 +64,7 @@ pub enum Pace {
 #[derive(Clone, Copy)]
 pub enum Ticket {
     Small { round: u64 },
-    Bulk { id: u32 },
+    Bulk { place: u64 },
     Refused,
 }
 
@@ -77,6 +77,9 @@ struct State {
     /// How often `small` has been taken for writing.
     round: u64,
     bulk: VecDeque<Bulk>,
+    /// How many messages have ever joined `bulk`, and how many have been taken from it whole.
+    bulk_queued: u64,
+    bulk_taken: u64,
     /// How many messages each call has in `bulk`. Its later frames queue behind them, to keep their order.
     in_bulk: FxHashMap<u32, usize>,
     /// Absent while some task writes, and once closed.
@@ -141,7 +144,8 @@ impl Outbox {
             let header = Header { kind, id, len };
             state.bulk.push_back(Bulk { header, pieces: pieces.collect(), unsent: len, _hold: hold });
             *state.in_bulk.entry(id).or_default() += 1;
-            (ticket, full) = (Ticket::Bulk { id }, true);
+            (ticket, full) = (Ticket::Bulk { place: state.bulk_queued }, true);
+            state.bulk_queued += 1;
         }
         self.backlog.fetch_add(HEADER * len.div_ceil(CHUNK).max(1) + len, Relaxed);
 
@@ -209,7 +213,7 @@ impl Outbox {
         state.closed
             && match ticket {
                 Ticket::Small { round } => round == state.round,
-                Ticket::Bulk { id } => state.in_bulk.contains_key(&id),
+                Ticket::Bulk { place } => place >= state.bulk_taken,
                 Ticket::Refused => true,
             }
     }
@@ -272,10 +276,11 @@ impl Outbox {
 }
 
 impl State {
-    /// Whether `small` is worth a write. A part of the calls lets both ends work at once, each on a different part.
+    /// Whether `small` is worth a write. A provider counts only the calls that are still running, so it writes half
+    /// of a burst early, and the client works on those while the provider does the rest.
     fn is_batch(&mut self, pace: Pace) -> bool {
         let Pace::Among(calls @ 2.., now) = pace else { return true };
-        self.small_frames >= (calls / 2).clamp(8, 256)
+        self.small_frames >= calls.clamp(8, 256)
             || self.small.len() >= CHUNK / 2
             || now > *self.since.get_or_insert(now) + LONGEST_HELD
     }
@@ -286,7 +291,7 @@ impl State {
 }
 
 impl Pen {
-    /// Starts a new batch if the last one is written: every small frame, then about two chunks of bulk.
+    /// Starts a new batch if the last one is written: every small frame, then about ten chunks of bulk.
     fn refill(&mut self, state: &mut State) {
         if !self.small.is_empty() || !self.pieces.is_empty() {
             return;
@@ -296,7 +301,7 @@ impl Pen {
         state.round += 1;
 
         let mut taken = 0;
-        while taken < 2 * CHUNK
+        while taken < 10 * CHUNK
             && let Some(message) = state.bulk.front_mut()
         {
             let mut len = message.unsent.min(CHUNK);
@@ -320,6 +325,7 @@ impl Pen {
                     state.in_bulk.insert(header.id, count - 1);
                 }
                 state.bulk.pop_front();
+                state.bulk_taken += 1;
             }
         }
     }

@@ -33,6 +33,8 @@ pub struct Reader {
     /// The one message that may be between two of its chunks.
     paused: Option<Partial>,
     heard: bool,
+    /// A large message has just been handed over. Its task should use it while it is still in the processor's cache.
+    step_aside: bool,
     buffers: Buffers,
 }
 
@@ -52,14 +54,20 @@ impl Reader {
             filling: None,
             paused: None,
             heard: false,
+            step_aside: false,
             buffers: Buffers::new(),
         }
     }
 
     /// The next event. An error, the end of the stream included, ends the connection.
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event>> {
+        if std::mem::take(&mut self.step_aside) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         loop {
             if let Some(event) = self.parse()? {
+                self.step_aside = matches!(event, Event::Message(header, _) if header.len > CHUNK);
                 return Poll::Ready(Ok(event));
             }
             let cause = match ready!(self.poll_read(cx)) {

@@ -77,11 +77,11 @@ async fn each_calls_messages_arrive_whole_and_in_order_at_any_size() {
 #[tokio::test]
 async fn a_small_message_overtakes_a_large_one_of_another_call() {
     let (outbox, reader) = pipe(1000);
-    for (id, len) in [(1, 8 * CHUNK), (1, 1), (2, 2)] {
+    for (id, len) in [(1, 20 * CHUNK), (1, 1), (2, 2)] {
         send(&outbox, id, vec![0; len].into(), Pace::Now);
     }
     let order: Vec<_> = deliver(&outbox, reader).await.iter().map(|(id, body)| (*id, body.len())).collect();
-    assert_eq!(order, [(2, 2), (1, 8 * CHUNK), (1, 1)]);
+    assert_eq!(order, [(2, 2), (1, 20 * CHUNK), (1, 1)]);
 }
 
 #[tokio::test]
@@ -92,14 +92,14 @@ async fn a_sender_writes_when_it_is_alone_completes_a_batch_or_finds_one_waiting
         outbox.waiting_at().is_none()
     };
     assert!(writes(1, 0));
-    assert_eq!((1..).find(|_| writes(100, 0)), Some(50));
+    assert_eq!((1..).find(|_| writes(100, 0)), Some(100));
     assert_eq!([writes(100, 0), writes(100, 5)], [false, true]);
 }
 
 #[tokio::test]
 async fn a_closed_outbox_knows_what_it_never_wrote() {
     let (outbox, _reader) = pipe(1000);
-    let sizes = [10, 2000, 10, 8 * CHUNK];
+    let sizes = [10, 2000, 10, 20 * CHUNK];
     let tickets: Vec<_> =
         (1..).zip(sizes).map(|(id, len)| send(&outbox, id, vec![0; len].into(), Pace::Now)).collect();
     assert!(!tickets.iter().any(|ticket| outbox.never_written(*ticket)), "an open one may yet write them");
@@ -109,6 +109,14 @@ async fn a_closed_outbox_knows_what_it_never_wrote() {
         [false, false, true, true]
     );
     assert!(outbox.never_written(send(&outbox, 9, Bytes::new(), Pace::Now)));
+}
+
+#[tokio::test]
+async fn a_written_call_is_not_mistaken_for_its_unwritten_items() {
+    let (outbox, _reader) = pipe(2 * BULK);
+    let tickets = [BULK, 20 * CHUNK].map(|len| send(&outbox, 1, vec![0; len].into(), Pace::Now));
+    outbox.close();
+    assert_eq!(tickets.map(|ticket| outbox.never_written(ticket)), [false, true]);
 }
 
 #[test]

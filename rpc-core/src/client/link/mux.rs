@@ -7,6 +7,7 @@ use std::task::{Poll, Waker};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use tokio::runtime::{self, Handle, RuntimeFlavor};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::pending::Pending;
@@ -24,13 +25,15 @@ use crate::wire::io::Upgraded;
 use crate::wire::lane::{Lane, Outflow, WINDOW};
 use crate::wire::outbox::{Message, Outbox, Pace};
 use crate::wire::reader::Reader;
-use crate::{Codec, Context, Outcome, Result};
+use crate::{Codec, Context, Error, ErrorKind, Outcome, Result};
 
 /// The handle that the node and every open call hold. When the last one goes, the connection closes.
 pub struct Mux {
     pub(super) connection: Arc<Connection>,
     pub mismatches: Mismatches,
     vigil: Vigil,
+    /// The runtime of the connection's task, if it runs only while some thread drives it.
+    home: Option<runtime::Id>,
 }
 
 /// What calls share with the task that reads.
@@ -68,7 +71,9 @@ impl Mux {
         });
         // The task ends by itself once this handle's drop has had the last frames written.
         tokio::spawn(receive::run(connection.clone(), Reader::new(read, &upgraded.unread), node, limits));
-        Arc::new(Self { connection, mismatches: Mismatches::default(), vigil: Vigil::default() })
+        let runtime = Handle::current();
+        let home = (runtime.runtime_flavor() == RuntimeFlavor::CurrentThread).then(|| runtime.id());
+        Arc::new(Self { connection, mismatches: Mismatches::default(), vigil: Vigil::default(), home })
     }
 
     pub async fn exchange(
@@ -103,7 +108,7 @@ impl Mux {
                 call.progress.covered.store(true, Relaxed);
                 self.connection.pending.lock().has_reply(open.id)
             };
-            self.vigil.keep(answered).await;
+            Box::pin(self.vigil.keep(answered)).await;
             call.progress.covered.store(false, Relaxed);
         }
 
@@ -120,7 +125,7 @@ impl Mux {
             lane.end(Ok(()));
             return Ok((reply, None));
         }
-        open.start_sending(call, codec);
+        open.start_sending(call, codec)?;
         Ok((reply, Some(Arrivals::new(lane, open))))
     }
 
@@ -165,7 +170,9 @@ impl OpenCall {
         let mut stalled = None;
         std::future::poll_fn(move |cx| {
             if std::mem::take(&mut self.just_opened) {
-                call.progress.covered.store(true, Relaxed);
+                // Another runtime may be standing still, and then no tick comes.
+                let ticking = self.mux.home.is_none_or(|home| home == Handle::current().id());
+                call.progress.covered.store(ticking, Relaxed);
                 return Poll::Pending;
             }
             let connection = &self.mux.connection;
@@ -188,11 +195,11 @@ impl OpenCall {
                 () = lane.has_credit() => {}
             }
         }
-        self.start_sending(call, codec);
+        self.start_sending(call, codec)?;
         self.reply(call).await
     }
 
-    fn start_sending(&mut self, call: &Call<'_>, codec: Codec) {
+    fn start_sending(&mut self, call: &Call<'_>, codec: Codec) -> Result<()> {
         let ty = call.method.spec.and_then(|spec| spec.input.as_ref());
         if let (Some((_, ty)), Some(lane), Some(items)) = (ty, self.lane.clone(), call.input.lock().take()) {
             call.progress.streaming.store(true, Relaxed);
@@ -201,6 +208,11 @@ impl OpenCall {
             let sending = async move { lane.send_all(outflow).await };
             self.sender = Some(AbortOnDropHandle::new(tokio::spawn(sending)));
         }
+        // Left open, this attempt's handler would wait for items for ever.
+        if ty.is_some() && self.sender.is_none() {
+            return Err(Error::new(ErrorKind::Cancelled, "another attempt has the argument stream"));
+        }
+        Ok(())
     }
 }
 

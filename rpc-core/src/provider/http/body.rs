@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
+use futures_util::FutureExt;
 use http::Request;
 use http::header::EXPECT;
 use http_body_util::{BodyExt, Limited};
@@ -24,7 +25,14 @@ where
         let message = format!("the request's body did not arrive within {:?}", host.idle_timeout);
         Err(Error::new(ErrorKind::Timeout, message))
     };
-    let read = tokio::time::timeout(host.idle_timeout, collect(host, &mut body)).await.unwrap_or_else(late);
+    let read = {
+        // A small body comes with its headers, and needs no timer.
+        let mut collecting = std::pin::pin!(collect(host, &mut body));
+        match collecting.as_mut().now_or_never() {
+            Some(read) => read,
+            None => Box::pin(tokio::time::timeout(host.idle_timeout, collecting)).await.unwrap_or_else(late),
+        }
+    };
     if read.as_ref().is_err_and(|error| error.kind() != ErrorKind::Timeout) && !waits_for_leave {
         discard(host, body);
     }
