@@ -9,6 +9,7 @@ mod json;
 mod metrics;
 mod middleware;
 mod nginx;
+mod races;
 mod repeats;
 mod services;
 mod streams;
