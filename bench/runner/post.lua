@@ -1,5 +1,6 @@
 -- wrk script: posts a JSON body, and prints the figures as the last line.
 -- Arguments: the body, and optionally a text that every reply must hold.
+-- luacheck: globals wrk wrong setup init response done
 
 local threads = {}
 wrong = 0
