@@ -201,7 +201,8 @@ fn a_later_version_is_refused_by_its_number() {
 fn damaged_messages_never_panic_a_parser() {
     let framed =
         [frame(Kind::Call, 1, 20, 20), frame(Kind::Ping, 0, 0, 0), frame(Kind::Items, 2, 3, 3)].concat();
-    let samples: [(fn(&[u8]), &[u8]); 5] = [
+    type Check = fn(&[u8]);
+    let samples: [(Check, &[u8]); 5] = [
         (fuzzing::envelopes, &STORED_CALL[1..]),
         (fuzzing::envelopes, &STORED_FAILURE[1..]),
         (fuzzing::frames, &[&[128], &framed[..]].concat()),
