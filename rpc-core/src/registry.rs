@@ -84,6 +84,11 @@ impl Record {
             drained: false,
         }
     }
+
+    /// Whether clients send it calls: it is not drained, and has a weight.
+    pub fn in_rotation(&self) -> bool {
+        !self.drained && self.weight > 0
+    }
 }
 
 /// The whole set of providers of one service and version.

@@ -41,7 +41,7 @@ pub(crate) fn shortened(mut text: String, limit: usize) -> String {
 }
 
 /// An error's text followed by that of its causes.
-pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

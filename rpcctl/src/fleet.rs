@@ -86,11 +86,6 @@ impl Row {
     }
 }
 
-/// Whether clients send it calls, if it is healthy.
-pub fn in_rotation(record: &Record) -> bool {
-    !record.drained && record.weight > 0
-}
-
 impl Session {
     /// Every record, in order. A fixed list has only addresses, so its nodes are asked what they host.
     pub async fn listing(&self) -> Result<Listing> {

@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use crate::failure::{Failure, Result};
-use crate::fleet::in_rotation;
+
 use crate::names::{Service, closest, suggestion};
 use crate::session::Session;
 
@@ -41,7 +41,7 @@ impl Plan {
     /// Learns the method's flags from a node. If none answers, the call is still made, and will say why it fails.
     pub async fn learn(session: &Session, records: &[Record], service: Service, name: &str) -> Result<Self> {
         let mut nodes: Vec<_> = records.iter().filter(|record| service.has(record)).collect();
-        nodes.sort_by_key(|record| !in_rotation(record));
+        nodes.sort_by_key(|record| !record.in_rotation());
         let mut questions = Vec::new();
         for record in nodes {
             questions.push(session.ask(record, async |node| node.services().await));

@@ -56,12 +56,10 @@ fn read(setting: &str, path: &Path) -> Result<String> {
 }
 
 fn checked(setting: &str, token: &str) -> Result<String> {
-    let token = trimmed(token);
-    if (1..=4096).contains(&token.len()) && token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Ok(token.to_owned());
-    }
     let rule = "a token is 1 to 4096 visible ASCII characters, on one line and with no spaces";
-    Err(refused(format!("bad {}: {rule}", named(setting))))
+    rpc_core::clean_token(token)
+        .map(str::to_owned)
+        .map_err(|_| refused(format!("bad {}: {rule}", named(setting))))
 }
 
 fn both(one: &str, other: &str) -> Error {

@@ -5,8 +5,8 @@ use std::io;
 use std::sync::Arc;
 
 use rpc_core::Result;
-use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rpc_core::tls::pem;
+use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -55,46 +55,24 @@ impl Tls {
     fn config(&self) -> Result<ClientConfig, String> {
         let roots = match &self.roots {
             Roots::System(roots) => roots.clone(),
-            Roots::File(file) => {
-                let mut roots = RootCertStore::empty();
-                for certificate in read_pem::<CertificateDer>("tls_ca", "certificate", file)? {
-                    roots.add(certificate).map_err(fault("tls_ca"))?;
-                }
-                Arc::new(roots)
-            }
+            Roots::File(file) => pem::read(file, pem::roots).map_err(fault("tls_ca"))?.into(),
         };
-        // Naming the provider keeps rustls from panicking when other crates' features select a second one.
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(|cause| cause.to_string())?
-            .with_root_certificates(roots);
-        let Some((cert, key)) = &self.identity else { return Ok(builder.with_no_client_auth()) };
-        let chain = read_pem("tls_cert", "certificate", cert)?;
-        let key = read_pem::<PrivateKeyDer>("tls_key", "private key", key)?.swap_remove(0);
-        builder.with_client_auth_cert(chain, key).map_err(fault("tls_key"))
+        let identity = match &self.identity {
+            Some((cert, key)) => Some((
+                pem::read(cert, pem::chain).map_err(fault("tls_cert"))?,
+                pem::read(key, pem::key).map_err(fault("tls_key"))?,
+            )),
+            None => None,
+        };
+        pem::client_config(roots, identity).map_err(fault("tls_key"))
     }
 }
 
 fn system_roots() -> Result<Roots> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    if roots.is_empty() {
-        return Err(url::bad("this system has no root certificates; name a file with option `tls_ca`"));
-    }
-    Ok(Roots::System(Arc::new(roots)))
-}
-
-/// At least one item. A parser's own error is left out, since it may quote a line of a key.
-fn read_pem<T: PemObject>(option: &str, what: &str, file: &str) -> Result<Vec<T>, String> {
-    let text = std::fs::read_to_string(file).map_err(fault(option))?;
-    let items: Result<Vec<T>, pem::Error> =
-        T::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes()).collect();
-    items
-        .ok()
-        .filter(|items| !items.is_empty())
-        .ok_or_else(|| fault(option)(format!("it holds no PEM {what}")))
+    let roots = pem::system_roots(rustls_native_certs::load_native_certs().certs);
+    Ok(Roots::System(
+        roots.map_err(|cause| url::bad(format!("{cause}; name a file with option `tls_ca`")))?.into(),
+    ))
 }
 
 fn fault<E: Display>(option: &str) -> impl Fn(E) -> String {

@@ -37,7 +37,7 @@ async fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
         ("redis+sentinel://127.0.0.1:1", "the primary's name"),
         ("redis+sentinel://127.0.0.1:1/main?sentinel_password=a&hunter2", "%26"),
         ("rediss://127.0.0.1:1?tls_ca=/no/such/file", "option `tls_ca`: No such file"),
-        ("rediss://127.0.0.1:1?tls_ca=Cargo.toml", "option `tls_ca`: it holds no PEM certificate"),
+        ("rediss://127.0.0.1:1?tls_ca=Cargo.toml", "option `tls_ca`: it holds no certificate in PEM form"),
         ("rediss://127.0.0.1:1?tls_ca=a&tls_cert=b", "`tls_cert` and `tls_key` go together"),
         ("static://127.0.0.1:1,127.0.0.1", "in address 2, the port is missing"),
         ("static://:hunter2@127.0.0.1:1", "static:// takes no user or password"),

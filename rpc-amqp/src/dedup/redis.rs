@@ -36,7 +36,7 @@ impl Redis {
         // The redis crate takes the process's provider, and panics if the features leave that open.
         #[cfg(feature = "tls")]
         if url.trim().starts_with("rediss") {
-            let _ = crate::link::tls::crypto().install_default();
+            let _ = rpc_core::tls::pem::provider().install_default();
         }
         let client = Client::open(url.trim()).map_err(|error| config(format!("bad Redis URL: {error}")))?;
         let redis = Self { client, window_ms: window.as_millis() as u64, connection: Mutex::default() };

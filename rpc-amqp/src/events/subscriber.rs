@@ -9,6 +9,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use rpc_core::Result;
 use rpc_core::transport::incoming_context;
+use rpc_core::with_causes;
 use tracing::Instrument;
 
 use crate::consumer::{Consumer, Received, Source};
@@ -174,11 +175,6 @@ impl Group {
         };
         self.work.settle(received, verdict).await;
     }
-}
-
-fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 fn panicked(panic: &(dyn Any + Send)) -> Verdict {

@@ -219,3 +219,19 @@ async fn bad_requests_are_answered_or_kept_and_the_good_one_after_them_runs() {
     }
     assert_eq!(rig.probe.seen(), ["panic"]);
 }
+
+#[tokio::test]
+async fn one_service_can_be_routed_to_the_broker_and_is_measured_like_any_other() {
+    let rig = Rig::amqp().await;
+    let _provider = rig.provider().service(rig.server().version("routed")).start().await.unwrap();
+    let empty = rpc_registry::connect("memory://nobody").await.unwrap();
+    let client = patient().registry(empty).route_transport("Desk", rig.broker.clone()).build().unwrap();
+    let desk: DeskClient = client.proxy_version("routed");
+    desk.echo("hi".into()).await.unwrap();
+
+    let metrics = rpc_core::metrics::render();
+    for side in ["client", "provider"] {
+        let line = format!(r#"rpc_{side}_calls_total{{method="echo",service="Desk",version="routed"}} 1"#);
+        assert!(metrics.lines().any(|each| each == line), "{line}");
+    }
+}

@@ -132,7 +132,7 @@ async fn over_transport(transport: &dyn Transport, outgoing: &mut Outgoing<'_>) 
         version: &outgoing.target.version,
         method: &outgoing.target.method,
         call_id: head.call_id,
-        idempotent: call.method.idempotent,
+
         oneway: call.method.oneway,
         priority: call.options.priority,
         remaining,

@@ -17,6 +17,7 @@
 //! let builder = rpc_core::Client::builder().balancer(Idlest);
 //! ```
 
+use std::hash::Hasher;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -169,9 +170,9 @@ impl Balancer for ConsistentHash {
 
 /// FNV-1a, then mixed. Every build of every client must agree on it, which rules out the standard hasher.
 pub(super) fn stable_hash(bytes: &[u8]) -> u64 {
-    mix(bytes
-        .iter()
-        .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)))
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(bytes);
+    mix(hasher.finish())
 }
 
 /// The SplitMix64 finalizer.

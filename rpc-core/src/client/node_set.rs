@@ -42,7 +42,7 @@ pub enum Reach {
 impl NodeSet {
     pub fn new(all: impl IntoIterator<Item = Member>) -> Self {
         let (members, resting): (Vec<_>, Vec<_>) =
-            all.into_iter().partition(|member| !member.record.drained && member.record.weight > 0);
+            all.into_iter().partition(|member| member.record.in_rotation());
         let weights = || members.iter().map(|member| u64::from(member.record.weight));
         let mut total = 0;
         let totals = weights().map(|weight| (total += weight, total).1).collect();

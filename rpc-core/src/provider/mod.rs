@@ -16,6 +16,7 @@ mod listener;
 mod server;
 mod session;
 mod shed;
+mod signals;
 mod start;
 mod table;
 
@@ -36,6 +37,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::announce::Announcer;
 use self::listener::Peer;
+use self::signals::Signals;
 use crate::transport::Serving;
 use crate::wire::io::Io;
 use crate::{Error, Result};
@@ -235,38 +237,5 @@ impl fmt::Debug for Provider {
 impl fmt::Debug for ProviderHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ProviderHandle").finish_non_exhaustive()
-    }
-}
-
-#[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
-
-#[cfg(unix)]
-impl Signals {
-    fn catch() -> std::io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
-}
-
-#[cfg(windows)]
-struct Signals(tokio::signal::windows::CtrlC);
-
-#[cfg(windows)]
-impl Signals {
-    fn catch() -> std::io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
-    }
-
-    async fn next(&mut self) {
-        self.0.recv().await;
     }
 }

@@ -63,7 +63,7 @@ pub fn answer(status: Status<Payload>) -> Vec<u8> {
     }
 }
 
-pub fn result(payload: &Payload) -> Vec<u8> {
+fn result(payload: &Payload) -> Vec<u8> {
     let mut body = Vec::with_capacity(payload.len() + 13);
     body.extend_from_slice(br#"{"result":"#);
     payload.append_to(&mut body);

@@ -7,7 +7,7 @@ use rpc_core::{ErrorKind, Printable};
 use serde::Serialize;
 
 use crate::failure::{Exit, Failure, Result, bad_input};
-use crate::fleet::in_rotation;
+
 use crate::names::{Service, suggestion};
 use crate::output::{Output, some_of};
 use crate::session::Session;
@@ -101,7 +101,7 @@ async fn adjust(session: &Session, nodes: &[String], change: Adjustment, out: Ou
     let adjusted: Vec<_> = adjusted.into_values().collect();
     out.show(&adjusted, || adjusted.iter().map(Adjusted::line).collect())?;
     for service in affected {
-        if !records.iter().any(|record| service.has(record) && in_rotation(record)) {
+        if !records.iter().any(|record| service.has(record) && record.in_rotation()) {
             out.note(format_args!("warning: {service} now has no node in rotation"));
         }
     }

@@ -1,7 +1,6 @@
 //! A private RabbitMQ, started on first use and shared by the tests of one binary.
 //!
-//! It is Debian's `rabbitmq-server`, unless `RPC_TEST_RABBITMQ` names the prefix of another installation, such as
-//! a conda environment.
+//! It is Debian's `rabbitmq-server`, unless `RPC_TEST_RABBITMQ` names the prefix of another installation.
 
 use std::fs::File;
 use std::io::Write;

@@ -90,6 +90,22 @@ async fn a_drain_answers_the_request_that_is_under_way() {
 }
 
 #[tokio::test]
+async fn a_second_signal_ends_a_drain_that_a_peer_holds_up() {
+    let home = Home::new();
+    let mut command = home.command(PROVIDER, &[]);
+    let (provider, address) =
+        ready(command.envs([("RPC_DRAIN_TIMEOUT", "1h"), ("RPC_IDLE_TIMEOUT", "1h")])).await;
+    let mut socket = TcpStream::connect(&address).await.unwrap();
+    socket.write_all(b"GET /inner HTTP/1.1\r\nconnection: upgrade\r\nupgrade: rpc/1\r\n\r\n").await.unwrap();
+    socket.read_exact(&mut [0; "HTTP/1.1 101".len()]).await.unwrap();
+
+    provider.process.signal("TERM");
+    eventually("the port to close", async || TcpStream::connect(&address).await.is_err()).await;
+    provider.process.signal("TERM");
+    provider.ended().await.assert(0, "draining");
+}
+
+#[tokio::test]
 async fn flags_replace_their_variables() {
     let (home, bind) = (Home::new(), format!("127.0.0.1:{}", free_port()));
     let url = format!("local://{}/registry", home.0.path().display());

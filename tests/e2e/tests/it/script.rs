@@ -76,6 +76,8 @@ async fn with_redis_it_keeps_to_a_namespace_of_its_own() {
 
 #[tokio::test]
 async fn a_signal_stops_everything_that_it_started() {
+    // Under `nohup` the script would inherit an ignored HUP, which no shell can trap. A caught one is not inherited.
+    let _caught = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).unwrap();
     for (signal, code) in [("TERM", 143), ("HUP", 129)] {
         let demo = Demo::new();
         let mut running = Running::start(&mut demo.command(&[]));

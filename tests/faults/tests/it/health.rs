@@ -246,3 +246,20 @@ async fn a_node_that_goes_in_and_out_of_use_does_not_flood_the_log() {
     }
     assert_eq!(log.text().matches("avoiding a node").count(), 1);
 }
+
+#[tokio::test]
+async fn going_back_to_a_node_waits_as_the_backoff_says() {
+    simulate_time();
+    let node = Node::plain().await;
+    let work = node.proxy();
+    work.write().await.unwrap();
+    node.worker.unavailable.store(true, std::sync::atomic::Ordering::SeqCst);
+    let (fixed, doubling) =
+        (rpc_core::Backoff::fixed(ms(400)), rpc_core::Backoff::exponential(ms(500), ms(5000)));
+    // Two waits. Jitter adds up to as much again to each of 500 ms and 1 s.
+    for (backoff, millis) in [(fixed, 800..=1100), (doubling, 1500..=3300)] {
+        let (result, info) =
+            taking(millis, work.write().with_options(CallOptions::new().backoff(backoff)).with_info()).await;
+        assert_eq!((result.unwrap_err().kind(), info.attempts), (ErrorKind::Unavailable, 3));
+    }
+}

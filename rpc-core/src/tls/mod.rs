@@ -3,12 +3,15 @@
 //! The files are read again for each new connection, so a renewed certificate is used without a restart. While they
 //! do not make sense together, as halfway through a renewal, the last good ones stay in use.
 
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod pem;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustls::crypto::{CryptoProvider, ring};
-use rustls::pki_types::pem::PemObject;
+
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -118,31 +121,16 @@ impl Files {
     }
 
     fn parse(&self, contents: &[Vec<u8>]) -> Result<Parsed> {
-        let contents = contents.iter().map(|pem| pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem));
+        type File<'a> = (&'a PathBuf, &'a Vec<u8>);
+        fn part<T>((path, contents): File<'_>, parse: fn(&[u8]) -> Result<T, String>) -> Result<T> {
+            parse(contents).map_err(|cause| bad_file(path, cause))
+        }
         let mut files = self.paths().zip(contents);
-        let certificates = |(path, pem): (&PathBuf, &[u8])| match CertificateDer::pem_slice_iter(pem)
-            .collect::<Result<Vec<_>, _>>()
-        {
-            Ok(found) if !found.is_empty() => Ok(found),
-            _ => Err(bad_file(path, "it holds no certificate in PEM form")),
+        let identity = match self.identity.as_ref().and_then(|_| files.next().zip(files.next())) {
+            Some((cert, key)) => Some((part(cert, pem::chain)?, part(key, pem::key)?)),
+            None => None,
         };
-        let mut parsed = Parsed { identity: None, roots: None };
-        if self.identity.is_some()
-            && let (Some(cert), Some((path, key))) = (files.next(), files.next())
-        {
-            // The parser's own error may quote the file, and this one is a secret.
-            let key = PrivateKeyDer::from_pem_slice(key)
-                .map_err(|_| bad_file(path, "it holds no unencrypted private key in PEM form"));
-            parsed.identity = Some((certificates(cert)?, key?));
-        }
-        if let Some(file) = files.next() {
-            let roots = parsed.roots.insert(RootCertStore::empty());
-            certificates(file)?
-                .into_iter()
-                .try_for_each(|root| roots.add(root))
-                .map_err(|error| bad_file(file.0, error))?;
-        }
-        Ok(parsed)
+        Ok(Parsed { identity, roots: files.next().map(|file| part(file, pem::roots)).transpose()? })
     }
 
     fn build<C>(
@@ -178,20 +166,15 @@ impl<C> Reloading<C> {
     }
 }
 
-/// Named here, because rustls panics when an application's features select two providers or none.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc takes minutes to build")]
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
-}
-
 fn server_config(parsed: Parsed) -> Result<ServerConfig, rustls::Error> {
-    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let builder =
+        ServerConfig::builder_with_provider(pem::provider().into()).with_safe_default_protocol_versions()?;
     let builder = match parsed.roots {
         None => builder.with_no_client_auth(),
         // A client with no certificate is turned away per request, so that it can see health, and why.
         Some(roots) => {
-            let verifier =
-                WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).allow_unauthenticated();
+            let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), pem::provider().into())
+                .allow_unauthenticated();
             builder.with_client_cert_verifier(
                 verifier.build().map_err(|error| rustls::Error::General(error.to_string()))?,
             )
@@ -204,12 +187,7 @@ fn server_config(parsed: Parsed) -> Result<ServerConfig, rustls::Error> {
 }
 
 fn client_config(parsed: Parsed) -> Result<ClientConfig, rustls::Error> {
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    let builder = builder.with_root_certificates(parsed.roots.unwrap_or_else(RootCertStore::empty));
-    match parsed.identity {
-        Some((chain, key)) => builder.with_client_auth_cert(chain, key),
-        None => Ok(builder.with_no_client_auth()),
-    }
+    pem::client_config(parsed.roots.unwrap_or_else(RootCertStore::empty).into(), parsed.identity)
 }
 
 fn server_name(name: &str) -> Result<ServerName<'static>> {

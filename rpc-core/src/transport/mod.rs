@@ -3,21 +3,22 @@
 //! A transport moves opaque request and reply bytes. Codecs, deadlines, retries, admission, layers, traces and
 //! metrics stay on this side of the seam, and so are the same for every transport.
 
+mod message;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+pub use message::{from_json, incoming_context, outgoing_metadata, to_json};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::codec::{CodecError, Input, Limits, Payload, Value, ValueType};
+use crate::codec::Payload;
 use crate::provider::{Host, Job, run_to_end};
 use crate::wire::envelope::Reply;
-use crate::wire::{codec_error, json};
-use crate::{CallId, Codec, Context, Error, ErrorKind, Metadata, Result, trace};
+use crate::wire::json;
+use crate::{CallId, Error, Metadata, Result};
 
 /// A way to carry calls. To a client it is one endpoint that is never ejected.
 #[async_trait]
@@ -55,8 +56,7 @@ pub struct Attempt<'a> {
     pub method: &'a str,
     /// The same for every attempt of the call.
     pub call_id: CallId,
-    /// Whether it may run twice.
-    pub idempotent: bool,
+
     /// Whether the caller only waits for it to be stored. Its request then carries no deadline.
     pub oneway: bool,
     /// From [`CallOptions::priority`](crate::CallOptions::priority).
@@ -123,11 +123,6 @@ impl Dispatcher {
         self.0.readiness()
     }
 
-    /// The most bytes in a request's arguments.
-    pub fn max_message_size(&self) -> usize {
-        self.0.common.limits.max_bytes
-    }
-
     /// Reads and admits a request, or gives the answer that refuses it. Nothing runs yet.
     ///
     /// The deadline in a binary request counts from now. A JSON request has neither a deadline nor metadata of its
@@ -151,20 +146,9 @@ pub struct JsonExtras {
 }
 
 impl Incoming {
-    /// The service, version and method.
-    pub fn target(&self) -> (&str, &str, &str) {
-        let target = &self.job.route().target;
-        (&target.service, &target.version, &target.method)
-    }
-
     /// Whether the provider's build lets it run twice.
     pub fn idempotent(&self) -> bool {
         self.job.route().spec.idempotent
-    }
-
-    /// Whether the provider's build marks it `oneway`.
-    pub fn oneway(&self) -> bool {
-        self.job.route().spec.oneway
     }
 
     /// Runs the layers and the handler to their end, also for a one-way call. Once polled, the handler goes on even
@@ -190,46 +174,4 @@ impl Answer {
         };
         Self { bytes, error, metadata }
     }
-}
-
-/// The pairs that a message sent now should carry on: the trace, and metadata that is marked to travel.
-pub fn outgoing_metadata() -> Metadata {
-    let context = Context::current();
-    let mut metadata = Metadata::new();
-    metadata.merge(context.metadata().entries().iter().filter(|entry| entry.travels));
-    let span = context.span().filter(|_| tracing::Span::current().is_disabled()).cloned();
-    trace::with_trace(&span.unwrap_or_else(tracing::Span::none), &metadata).unwrap_or(metadata)
-}
-
-/// The context in which to handle a message that came with these pairs. `span` joins their trace.
-pub fn incoming_context(metadata: Metadata, span: &tracing::Span) -> Context {
-    trace::adopt(span, &metadata);
-    Context::of(crate::context::Head { metadata, ..Default::default() }, span.clone())
-}
-
-/// Writes the body of a message as JSON, under the same rules as a call's: a value that would not read back, such
-/// as NaN or one nested too deeply, is refused.
-pub fn to_json<T>(value: T, max_bytes: usize) -> Result<Bytes>
-where
-    T: Serialize + DeserializeOwned + Send + Sync + 'static,
-{
-    let limits = Limits { max_bytes, ..Limits::default() };
-    let written = ValueType::of::<T>().encode(&Value::new(value), Codec::Json, limits);
-    written.map(Payload::into_bytes).map_err(|error| body_error::<T>("encode", &error))
-}
-
-/// Reads what [`to_json`] wrote. An error names the field at fault.
-pub fn from_json<T>(body: &[u8], max_bytes: usize) -> Result<T>
-where
-    T: Serialize + DeserializeOwned + Send + Sync + 'static,
-{
-    let limits = Limits { max_bytes, ..Limits::default() };
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    let read = ValueType::of::<T>().decode(Codec::Json, Input::Borrowed(body), limits);
-    let value = read.map_err(|error| body_error::<T>("decode", &error))?;
-    Ok(value.take().expect("a decoded value has the type that was asked for"))
-}
-
-fn body_error<T>(verb: &str, error: &CodecError) -> Error {
-    codec_error(ErrorKind::BadRequest, &format!("cannot {verb} a {}", std::any::type_name::<T>()), error)
 }
