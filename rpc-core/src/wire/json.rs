@@ -64,8 +64,10 @@ pub fn answer(status: Status<Payload>) -> Vec<u8> {
 }
 
 fn result(payload: &Payload) -> Vec<u8> {
-    let mut body = Vec::with_capacity(payload.len() + 13);
-    body.extend_from_slice(br#"{"result":"#);
+    const START: &[u8] = br#"{"result":"#;
+    // An exact fit becomes `Bytes` without another allocation.
+    let mut body = Vec::with_capacity(START.len() + payload.len() + 1);
+    body.extend_from_slice(START);
     payload.append_to(&mut body);
     body.push(b'}');
     body
