@@ -56,6 +56,13 @@ fn bincode_without_its_feature_is_an_error() {
 }
 
 #[test]
+fn byte_vectors_inside_collections_are_plain_postcard() {
+    let value =
+        (vec![vec![0_u8, 200, 255], vec![]], std::collections::BTreeMap::from([(1_u8, vec![128_u8])]));
+    assert_eq!(encode(&value, Codec::Compact), [2, 3, 0, 200, 255, 0, 1, 1, 1, 128]);
+}
+
+#[test]
 fn codec_bytes_and_extensions_are_frozen() {
     let all = [Codec::Named, Codec::Compact, Codec::Bincode, Codec::Json];
     assert_eq!(all.map(Codec::to_byte), [0, 1, 2, 3]);

@@ -53,19 +53,31 @@ impl<'o, F: Format> Sink<'o, F> {
 
     #[inline]
     fn value<T: Serialize + ?Sized>(&mut self, shape: &'static Shape, value: &T) -> Result<()> {
-        // serde would hand over a `Vec<u8>` one byte at a time.
-        match castaway::cast!(value, &Vec<u8>) {
-            Ok(bytes) => self.byte_vec(shape, bytes),
-            Err(value) => value.serialize(self.writer(shape)),
-        }
+        value.serialize(self.writer(shape))
     }
 
-    fn byte_vec(&mut self, shape: &'static Shape, bytes: &[u8]) -> Result<()> {
+    /// Writes `len` items that are each a `&u8`, with one check for them all.
+    #[inline]
+    fn byte_run(
+        &mut self,
+        shape: &'static Shape,
+        len: usize,
+        bytes: impl Iterator<Item: Serialize>,
+    ) -> Result<()> {
         let Shape::Seq(item) = self.layout.resolve(shape) else { return Err(CodecError::off_shape()) };
         self.writer(item).expect(Scalar::U8)?;
         self.depth.enter()?;
         self.depth.leave(1);
-        self.bytes(bytes)
+        self.put(len as u64);
+        self.output.check_room(len)?;
+        let start = self.output.head.len();
+        // Only serde can get the byte out of an item. All of this compiles to a copy.
+        self.output.head.extend(bytes.take(len + 1).map(|item| {
+            let mut byte = [0];
+            let _ = postcard::to_slice(&item, &mut byte);
+            byte[0]
+        }));
+        require(self.output.head.len() - start == len)
     }
 
     #[inline]
@@ -237,6 +249,20 @@ impl<'s, 'o, F: Format> Serializer for Writer<'s, 'o, F> {
     fn serialize_seq(self, len: Option<usize>) -> Result<Self::SerializeSeq> {
         let Shape::Seq(item) = self.resolved() else { return Err(CodecError::off_shape()) };
         self.counted(len, item)
+    }
+
+    /// serde hands over a `Vec<u8>` or a `[u8]` one byte at a time, wherever in a value it is.
+    #[inline]
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<()> {
+        let mut items = items.into_iter();
+        let (least, most) = items.size_hint();
+        let len = most.filter(|most| *most == least);
+        if let Some(len) = len.filter(|_| typeid::of::<I::Item>() == typeid::of::<&u8>()) {
+            return self.sink.byte_run(self.shape, len, items);
+        }
+        let mut sequence = self.serialize_seq(len)?;
+        items.try_for_each(|item| serde::ser::SerializeSeq::serialize_element(&mut sequence, &item))?;
+        serde::ser::SerializeSeq::end(sequence)
     }
 
     #[inline]
