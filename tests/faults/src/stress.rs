@@ -34,6 +34,8 @@ pub trait Stress {
     async fn hang(&self, body: Bytes) -> Result<()>;
     /// Makes a reply of this size, and holds it for this long.
     async fn report(&self, bytes: usize, time: Duration) -> Result<Bytes>;
+    /// Waits for this long, and then makes a reply of this size.
+    async fn export(&self, bytes: usize, time: Duration) -> Result<Bytes>;
     /// Counts a run, and fails with `.internal()` on a broken node.
     async fn count(&self) -> Result<()>;
     /// Counts a run, and keeps its thread asleep for this long.
@@ -134,6 +136,11 @@ impl Stress for Stressed {
         let report = vec![b'x'; bytes];
         sleep(time).await;
         Ok(report.into())
+    }
+
+    async fn export(&self, bytes: usize, time: Duration) -> Result<Bytes> {
+        sleep(time).await;
+        Ok(vec![b'x'; bytes].into())
     }
 
     async fn count(&self) -> Result<()> {

@@ -34,7 +34,16 @@ pub struct Payer {
 pub struct Charge {
     payer: Arc<Payer>,
     amount: Amount,
-    for_reply: bool,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Request,
+    /// Room for a reply that is being made.
+    ExpectedReply,
+    /// A reply that waits to be written.
+    UnsentReply,
 }
 
 impl Account {
@@ -66,12 +75,11 @@ impl Payer {
 
     /// A charge for nothing yet.
     pub fn charge(self: &Arc<Self>) -> Charge {
-        Charge { payer: self.clone(), amount: Amount::default(), for_reply: false }
+        self.charge_for(Purpose::Request)
     }
 
-    /// The same, for a reply that is being made or waits to be written.
-    pub(super) fn reply_charge(self: &Arc<Self>) -> Charge {
-        Charge { payer: self.clone(), amount: Amount::default(), for_reply: true }
+    pub(super) fn charge_for(self: &Arc<Self>, purpose: Purpose) -> Charge {
+        Charge { payer: self.clone(), amount: Amount::default(), purpose }
     }
 }
 
@@ -101,7 +109,7 @@ impl Charge {
     }
 
     pub(super) fn try_add(&mut self, wanted: Amount) -> Result<()> {
-        let (Payer { meter, account }, for_reply) = (&*self.payer, self.for_reply);
+        let (Payer { meter, account }, for_reply) = (&*self.payer, self.purpose != Purpose::Request);
         let claim = Claim { wanted, method: meter.usage.get(), caller: account.usage.get(), for_reply };
         for (entered, gate) in meter.gates.iter().enumerate() {
             // A message that is alone gets in whatever its size, also while it grows.
@@ -143,7 +151,11 @@ impl Charge {
     fn holders(&self) -> impl Iterator<Item = &Usage> {
         let Payer { meter, account } = &*self.payer;
         let replies = meter.gates.iter().map(|gate| &gate.replies).chain([&meter.replies]);
-        [&meter.usage, &account.usage].into_iter().chain(replies.filter(|_| self.for_reply))
+        let unsent = meter.gates.iter().map(|gate| &gate.unsent);
+        [&meter.usage, &account.usage]
+            .into_iter()
+            .chain(replies.filter(|_| self.purpose != Purpose::Request))
+            .chain(unsent.filter(|_| self.purpose == Purpose::UnsentReply))
     }
 }
 

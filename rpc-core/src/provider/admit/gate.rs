@@ -102,11 +102,19 @@ pub struct Gate {
     pub(super) usage: Usage,
     /// The part of `usage` that is for replies.
     pub(super) replies: Usage,
+    /// The part of `replies` that waits to be written.
+    pub(super) unsent: Usage,
 }
 
 impl Gate {
     pub fn new(name: String, limits: Admission) -> Result<Arc<Self>> {
-        let gate = Self { name, limits, usage: Usage::default(), replies: Usage::default() };
+        let gate = Self {
+            name,
+            limits,
+            usage: Usage::default(),
+            replies: Usage::default(),
+            unsent: Usage::default(),
+        };
         check_range(&format!("admission calls of {}", gate.name), gate.call_limit(), 1 << 21)?;
         let most_bytes = usize::MAX >> 24 | u32::MAX as usize;
         check_range(&format!("admission bytes of {}", gate.name), gate.byte_limit(), most_bytes)?;
@@ -128,6 +136,11 @@ impl Gate {
     /// Whether over half of its bytes are taken.
     pub fn is_short_of_memory(&self) -> bool {
         self.usage.get().bytes() > self.byte_limit() / 2
+    }
+
+    /// Whether over half of its bytes are replies that wait to be written.
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.unsent.get().bytes() > self.byte_limit() / 2
     }
 
     /// Whether the user has set a number, so that every call must be counted.

@@ -3,7 +3,7 @@
 //! ```text
 //! binding.rs     who may call, and their quota (quota.rs)
 //! gate.rs        calls and memory in flight; at the limit, those who hold the most are refused
-//! scheduler.rs   starts a call if its method has room, and else has it wait (queue.rs)
+//! scheduler.rs   starts a call if its method has room, (concurrency.rs, slow_start.rs), and else has it wait (queue.rs)
 //! job.rs         runs it, and gives back what it held (permit.rs)
 //! ```
 
@@ -16,6 +16,7 @@ mod permit;
 mod queue;
 mod quota;
 mod scheduler;
+mod slow_start;
 mod table;
 
 pub use binding::{Binding, Received};

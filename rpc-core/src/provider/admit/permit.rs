@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::charge::{Charge, Payer};
+use super::charge::{Charge, Payer, Purpose};
 use super::gate::Amount;
 use super::scheduler::{ReplySize, Turn};
 use super::table::HostedMethod;
@@ -71,14 +71,15 @@ impl Permit {
     /// until they have been written.
     #[inline]
     pub fn finish(&self, reply_bytes: Option<usize>, streams: bool) -> Option<Charge> {
+        let Held { charge, turn } = std::mem::take(&mut *self.held.lock());
         if let Some(bytes) = reply_bytes {
-            self.terms.route.scheduler.reply_size.record(bytes);
+            let took = || turn.as_ref().map_or(self.received, Turn::began).elapsed();
+            self.terms.route.scheduler.on_reply(bytes, took);
             self.terms.reply_size.record(bytes);
         }
-        let Held { charge, turn } = std::mem::take(&mut *self.held.lock());
         let kept = match reply_bytes {
             Some(bytes) if bytes >= BULK => {
-                let mut reply = self.terms.payer.reply_charge();
+                let mut reply = self.terms.payer.charge_for(Purpose::UnsentReply);
                 reply.add(Amount::new(1, bytes));
                 drop(charge);
                 Some(reply)
@@ -142,6 +143,16 @@ impl Lease for Permit {
             Some(turn) => turn.on_waiting(),
             None => held.turn = Some(self.terms.route.scheduler.join(self.received)),
         }
+    }
+
+    /// Only unsent replies hold a handler back, since they go whatever handlers do. Waiting for another handler's room
+    /// could deadlock, as this one may hold a lock that the other needs.
+    fn may_go_on(&self) -> bool {
+        let Terms { route, payer, .. } = &*self.terms;
+        let expected = route.scheduler.reply_size.get();
+        expected == 0
+            || !route.meter.gates.iter().any(|gate| gate.is_backed_up())
+            || self.held.lock().turn.as_mut().is_none_or(|turn| turn.reserve_reply(payer, expected))
     }
 
     /// The request's own bytes are dropped once it is decoded, so a call is charged the larger of the two.

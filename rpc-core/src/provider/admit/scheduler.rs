@@ -1,7 +1,7 @@
 //! Starts one method's calls while it has room for them, and has the rest wait in a [`FairQueue`].
 //!
 //! A method runs out of room in one of three ways: its calls keep every thread busy, they queue inside its handlers,
-//! or their replies would not fit in memory.
+//! or their replies would not fit in memory. That is judged by recent replies, and for a burst by the largest.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -11,9 +11,10 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::charge::{Charge, Payer};
+use super::charge::{Charge, Payer, Purpose};
 use super::concurrency::ConcurrencyLimit;
 use super::queue::{FairQueue, Waiting};
+use super::slow_start::SlowStart;
 use crate::provider::run::Method;
 use crate::wire::frame::BULK;
 use crate::{Error, ErrorKind, Result};
@@ -23,6 +24,8 @@ const REVIEW: Duration = Duration::from_millis(20);
 
 pub struct Scheduler {
     method: Arc<Method>,
+    /// The narrowest limit on its bytes in flight.
+    byte_limit: usize,
     pub reply_size: ReplySize,
     /// Whether nothing waits and nothing is limited, so that a quick call need not take the lock.
     open: AtomicBool,
@@ -35,6 +38,8 @@ struct State {
     starting: usize,
     /// `None` where the user has set a limit, or calls outlive their deadline by design.
     limit: Option<ConcurrencyLimit>,
+    /// `None` until it has given a large reply.
+    slow_start: Option<SlowStart>,
     queue: FairQueue<Waiter>,
     /// Why a call last had to wait.
     shortage: Shortage,
@@ -96,17 +101,19 @@ impl ReplySize {
 }
 
 impl Scheduler {
-    pub fn new(method: Arc<Method>, finds_queues: bool) -> Arc<Self> {
+    pub fn new(method: Arc<Method>, byte_limit: usize, finds_queues: bool) -> Arc<Self> {
         let state = State {
             running: 0,
             starting: 0,
             limit: finds_queues.then(ConcurrencyLimit::default),
+            slow_start: None,
             queue: FairQueue::new(),
             shortage: Shortage::Threads,
             reviewer_runs: false,
         };
         Arc::new(Self {
             method,
+            byte_limit,
             reply_size: ReplySize::default(),
             open: true.into(),
             state: Mutex::new(state),
@@ -120,8 +127,24 @@ impl Scheduler {
     }
 
     pub fn join(self: &Arc<Self>, began: Instant) -> Turn {
-        self.state.lock().running += 1;
+        let mut state = self.state.lock();
+        state.running += 1;
+        self.publish(&state);
         Turn { scheduler: self.clone(), began, starting: false, reply_room: None }
+    }
+
+    /// A handler that ran for `took` has given a reply of this many bytes.
+    #[inline]
+    pub fn on_reply(&self, bytes: usize, took: impl FnOnce() -> Duration) {
+        self.reply_size.record(bytes);
+        if bytes < BULK {
+            return;
+        }
+        let slow_start = &mut self.state.lock().slow_start;
+        // Starting again costs the window, so a reply that is only a little larger does not.
+        if slow_start.as_ref().is_none_or(|known| bytes > known.largest + known.largest / 4) {
+            *slow_start = Some(SlowStart::new(bytes, took(), self.byte_limit, Instant::now()));
+        }
     }
 
     /// A call with no `timeout` waits for as long as it takes.
@@ -204,6 +227,14 @@ impl Scheduler {
             state.shortage = Shortage::Threads;
             return false;
         }
+        // While replies are expected at their largest, each call reserves its own room.
+        if let Some(slow_start) = &mut state.slow_start
+            && self.reply_size.get() < slow_start.largest
+            && !slow_start.allows(running, now)
+        {
+            state.shortage = Shortage::Memory { reply: slow_start.largest, limit: self.byte_limit };
+            return false;
+        }
         true
     }
 
@@ -213,13 +244,12 @@ impl Scheduler {
         if reply == 0 {
             return Some(None);
         }
-        let mut room = applicant.payer.reply_charge();
+        let mut room = applicant.payer.charge_for(Purpose::ExpectedReply);
         if !meter.has_replies() {
             // The requests that wait may hold all the memory themselves, so one call can always run.
             room.set_bytes(reply);
         } else if room.try_set_bytes(reply).is_err() {
-            let limit = meter.gates.iter().map(|gate| gate.byte_limit()).min().unwrap_or(0);
-            *shortage = Shortage::Memory { reply, limit };
+            *shortage = Shortage::Memory { reply, limit: self.byte_limit };
             return None;
         }
         Some(Some(room))
@@ -232,7 +262,9 @@ impl Scheduler {
     }
 
     fn publish(&self, state: &State) {
-        let open = state.queue.len() == 0 && state.limit.as_ref().and_then(ConcurrencyLimit::get).is_none();
+        let open = state.queue.len() == 0
+            && state.limit.as_ref().and_then(ConcurrencyLimit::get).is_none()
+            && state.slow_start.as_ref().is_none_or(|slow_start| slow_start.is_open(state.running));
         if open != self.open.load(Relaxed) {
             self.open.store(open, Relaxed);
         }
@@ -246,7 +278,7 @@ impl Shortage {
             Self::Handlers => "behind the calls that queue inside this method's handler".to_owned(),
             Self::Memory { reply, limit } => {
                 format!(
-                    "for memory: this method's replies take {reply} bytes, under a limit of {limit} bytes in flight"
+                    "for memory: this method's replies take up to {reply} bytes, under a limit of {limit} bytes in flight"
                 )
             }
         };
@@ -255,6 +287,16 @@ impl Shortage {
 }
 
 impl Turn {
+    pub fn began(&self) -> Instant {
+        self.began
+    }
+
+    /// Whether the call has room for a reply of this size. One that started before such replies were expected has none yet.
+    pub fn reserve_reply(&mut self, payer: &Arc<Payer>, bytes: usize) -> bool {
+        let room = self.reply_room.get_or_insert_with(|| payer.charge_for(Purpose::ExpectedReply));
+        room.try_set_bytes(bytes.max(room.bytes())).is_ok()
+    }
+
     /// The call's first poll has ended without an answer, so it no longer keeps a thread.
     pub fn on_waiting(&mut self) {
         if std::mem::take(&mut self.starting) {

@@ -124,7 +124,8 @@ impl Table {
                 self.slow_call,
             ));
             let finds_queues = gates.len() == 1 && !spec.oneway && spec.input.is_none();
-            let scheduler = Scheduler::new(method.clone(), finds_queues);
+            let byte_limit = gates.iter().map(|gate| gate.byte_limit()).min().unwrap_or(usize::MAX);
+            let scheduler = Scheduler::new(method.clone(), byte_limit, finds_queues);
             let store = spec.once.then(|| store.clone());
             let (watchdog, meter) = (self.watchdog.clone(), Meter::new(gates));
             let route = HostedMethod { method, watchdog, meter, scheduler, quotas, callers, store };

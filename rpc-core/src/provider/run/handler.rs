@@ -2,14 +2,16 @@
 
 use std::future::{pending, poll_fn};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use rpc_codec::Payload;
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
@@ -25,6 +27,9 @@ use crate::wire::envelope::Reply;
 use crate::wire::stream::{OutgoingItems, ReceivedItems};
 use crate::{CallId, Context, Error, ErrorKind, Outcome, Result};
 
+/// How often a handler that is held back asks again for room for its reply.
+const HELD_BACK: Duration = Duration::from_millis(20);
+
 /// What admission has granted to one call. It lasts as long as the handler.
 pub trait Lease: Send + Sync + 'static {
     type Parties: Parties;
@@ -34,6 +39,8 @@ pub trait Lease: Send + Sync + 'static {
     fn make_room(&self, bytes: usize) -> Result<()>;
     /// The call has had a thread, and now waits for something else. Only the first time counts.
     fn on_waiting(&self);
+    /// Whether a handler that has waited may be polled again, which may make its reply.
+    fn may_go_on(&self) -> bool;
 
     #[inline]
     fn method(&self) -> &Method {
@@ -75,6 +82,7 @@ struct Execution<'a, L> {
     work: Work,
     handler: Option<BoxFuture<'a, Returned>>,
     has_waited: bool,
+    held_back: Option<Pin<Box<Sleep>>>,
     /// Most handlers end at their first poll, and never pay for watching anything else.
     interruption: Option<BoxFuture<'a, Error>>,
 }
@@ -88,8 +96,16 @@ pub fn run<'a, L: Lease>(
 ) -> impl Future<Output = Finished> + Unpin + Send {
     let mut poller = Poller::new(head.call_id);
     let context = Context::of(head, span.clone());
-    let mut execution =
-        Execution { lease, span, context, work, handler: None, has_waited: false, interruption: None };
+    let mut execution = Execution {
+        lease,
+        span,
+        context,
+        work,
+        handler: None,
+        has_waited: false,
+        held_back: None,
+        interruption: None,
+    };
     poll_fn(move |cx| {
         let mut finished = ready!(execution.poll(&mut poller, cx));
         finished.add_metadata(&execution.context);
@@ -117,6 +133,10 @@ impl<'a, L: Lease> Execution<'a, L> {
         let (parties, threads) = (self.lease.parties(), &self.lease.method().threads);
         let polled = match self.work.in_place_at.take() {
             Some(now) => poller.poll_here(&**parties, threads, now, |now| self.poll_guarded(cx, now)),
+            None if self.has_waited && self.poll_reply_room(cx).is_pending() => {
+                poller.pause();
+                Poll::Pending
+            }
             None => poller.poll(parties, threads, cx, |cx, now| self.poll_guarded(cx, now)),
         };
         if let Poll::Ready(result) = polled {
@@ -132,6 +152,14 @@ impl<'a, L: Lease> Execution<'a, L> {
             interrupted(self.lease, self.context.call_id(), deadline, left).boxed()
         });
         interruption.poll_unpin(cx).map(Finished::from)
+    }
+
+    fn poll_reply_room(&mut self, cx: &mut std::task::Context<'_>) -> Poll<()> {
+        while !self.lease.may_go_on() {
+            ready!(self.held_back.get_or_insert_with(|| Box::pin(sleep(HELD_BACK))).poll_unpin(cx));
+            self.held_back = None;
+        }
+        Poll::Ready(())
     }
 
     /// All of the user's code runs in here. A panic's text goes to the panic hook, never to the caller.

@@ -67,6 +67,11 @@ impl Poller {
         polled
     }
 
+    /// Gives up any thread that it has been waiting for, since no poll follows for now.
+    pub fn pause(&mut self) {
+        self.wait = ThreadWait::None;
+    }
+
     /// Runs `poll` on this thread, at the time `began`.
     #[inline]
     pub fn poll_here<T>(
@@ -98,6 +103,6 @@ impl<P: Parties> SourcePoller for StreamPoller<P> {
     }
 
     fn pause(&mut self) {
-        self.poller.wait = ThreadWait::None;
+        self.poller.pause();
     }
 }

@@ -35,6 +35,11 @@ fn small_requests_for_large_replies_stay_near_the_limit() {
 }
 
 #[test]
+fn a_first_burst_of_handlers_that_wait_and_then_make_large_replies_stays_near_the_limit() {
+    assert_meets_its_targets("late-replies");
+}
+
+#[test]
 fn reply_streams_that_nobody_reads_share_a_budget() {
     assert_meets_its_targets("unread-streams");
 }

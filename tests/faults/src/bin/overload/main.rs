@@ -59,6 +59,7 @@ rows! {
     "json-rows", memory::json_rows, "2.9 and 15.7 MiB of `{}` as rows of twenty optional strings";
     "missing-rows", memory::missing_rows, "4 million missing rows as an argument, a reply and stream items";
     "large-replies", memory::large_replies, "Small requests for 16 MiB replies that take 500 ms";
+    "late-replies", memory::late_replies, "A first burst of calls that wait for 500 ms, and then make 16 MiB replies";
     "unread-streams", memory::unread_streams, "Reply streams that nobody reads";
     "json-bursts", memory::json_bursts, "Three bursts of connections with a 100 kB JSON call each";
     "unread-http2", memory::unread_http2, "An HTTP/2 peer leaves 16 MiB replies unread";

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use faults_tests::load::crowd;
-use faults_tests::node::{BYSTANDER, GREEDY};
+use faults_tests::node::{BYSTANDER, GREEDY, Node};
 use faults_tests::rows::{BOXED, BoxedTable, BoxedTableClient, Table, TableClient, missing};
 use faults_tests::stress::{Stress, StressClient};
 use futures_util::TryFutureExt;
@@ -101,25 +101,36 @@ pub async fn large_replies(run: &Run) -> Result<()> {
         let report = |stress: StressClient| async move { stress.report(LARGEST, ms(500)).await.map(drop) };
         // What a handler allocates before any of its replies has been seen is its own.
         report(stress.clone()).await?;
-        if calls > 250 {
-            // A method's replies may also be small for a while.
-            try_join_all((0..50).map(|_| stress.report(10, ms(0)))).await?;
-        }
+        // A method's replies may also be small for a while.
+        try_join_all((0..50).map(|_| stress.report(10, ms(0)))).await?;
         let results = crowd(&stress, calls, report).join_all().await;
         let failed: Vec<_> = results.into_iter().filter_map(Result::err).collect();
         run.refusals(format!("{calls} calls"), &failed, calls);
         run.figure(format!("{calls} calls: served"), calls - failed.len(), "some", failed.len() < calls);
-        // Freed blocks of this size stay with the thread that took them, so what is resident is the allocator's affair.
-        let heap = stress.gauges().await?.peak_heap / MIB;
-        let target = format!("under {NEAR_THE_LIMIT} MiB");
-        run.figure(
-            format!("{calls} calls: the provider's heap at its peak"),
-            format!("{heap} MiB"),
-            target,
-            heap < NEAR_THE_LIMIT,
-        );
-        run.survived(format!("{calls} calls"), &mut node, 1024);
+        heap_stayed_near_the_limit(run, &format!("{calls} calls"), &mut node).await?;
     }
+    Ok(())
+}
+
+/// Every call has started before any reply has been seen, so none is refused, and the last may time out.
+pub async fn late_replies(run: &Run) -> Result<()> {
+    for calls in run.loads(100) {
+        let mut node = run.node()?;
+        let stress: StressClient = run.proxy(&node, GREEDY)?;
+        let export = |stress: StressClient| async move { stress.export(LARGEST, ms(500)).await.map(drop) };
+        let served = crowd(&stress, calls, export).join_all().await.iter().flatten().count();
+        run.figure(format!("{calls} calls: served"), served, "at least 100", served >= 100);
+        heap_stayed_near_the_limit(run, &format!("{calls} calls"), &mut node).await?;
+    }
+    Ok(())
+}
+
+/// Freed blocks of 16 MiB stay with the thread that took them, so what is resident is the allocator's affair.
+async fn heap_stayed_near_the_limit(run: &Run, what: &str, node: &mut Node) -> Result<()> {
+    let heap = run.proxy::<StressClient>(node, BYSTANDER)?.gauges().await?.peak_heap / MIB;
+    let (figure, target) = (format!("{heap} MiB"), format!("under {NEAR_THE_LIMIT} MiB"));
+    run.figure(format!("{what}: the provider's heap at its peak"), figure, target, heap < NEAR_THE_LIMIT);
+    run.survived(what, node, 1024);
     Ok(())
 }
 
