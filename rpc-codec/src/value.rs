@@ -150,7 +150,7 @@ impl BlobType {
 
 impl Repr {
     /// Empties `slot` if it is an `Option` of a blob type.
-    #[inline]
+    #[inline(always)]
     fn blob_from(slot: &mut dyn Any) -> Option<Self> {
         if let Some(slot) = slot.downcast_mut::<Option<String>>() {
             slot.take().map(Self::String)
@@ -164,6 +164,7 @@ impl Repr {
     /// Fills `slot` if it is an `Option` of this blob's type.
     #[inline(always)]
     fn move_into(self, slot: &mut dyn Any) {
+        #[inline(always)]
         fn fill<T: 'static>(slot: &mut dyn Any, value: Option<T>) {
             if let Some(slot) = slot.downcast_mut() {
                 *slot = value;

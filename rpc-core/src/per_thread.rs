@@ -1,5 +1,6 @@
 //! State that every call writes, split so that threads don't write to the same cache line.
 
+use std::ops::Deref;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -7,9 +8,25 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// own lock or atomics.
 pub struct PerThread<T>(Box<[Padded<T>]>);
 
-/// Processors fetch cache lines in pairs.
+/// A value that shares its cache lines with no other. Processors fetch them in pairs.
+#[derive(Default)]
 #[repr(align(128))]
-struct Padded<T>(T);
+pub struct Padded<T>(T);
+
+impl<T> From<T> for Padded<T> {
+    fn from(value: T) -> Self {
+        Self(value)
+    }
+}
+
+impl<T> Deref for Padded<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
 
 impl<T> PerThread<T> {
     pub fn new(make: impl Fn() -> T) -> Self {

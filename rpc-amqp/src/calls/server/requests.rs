@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use lapin::BasicProperties;
 use lapin::types::ShortString;
 use rpc_core::transport::{Answer, Dispatcher, Form, JsonExtras};
 use rpc_core::{Error, ErrorKind, Outcome};
-use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::replies::{Receipt, Reply};
@@ -62,23 +63,20 @@ impl Batch {
     /// Returns why the message cannot be read, if it cannot.
     async fn serve_pack(self, received: &mut Received) -> Option<Error> {
         let body = Bytes::from(std::mem::take(&mut received.delivery.data));
-        let mut entries = match pack::decode(body.clone()) {
+        let entries = match pack::decode(body.clone()) {
             Ok(entries) => entries,
             Err(error) => {
                 received.delivery.data = body.into();
                 return Some(error);
             }
         };
-        let (batch, last) = (Arc::new(self), entries.pop()?);
-        // A task for each, so that a slow call delays no other's reply.
-        let mut others: JoinSet<()> =
-            entries.into_iter().map(|entry| batch.clone().serve_entry(entry)).collect();
-        batch.serve_entry(last).await;
-        while others.join_next().await.is_some() {}
+        // Each handler gets a task of its own from the provider, so a slow call delays no other's reply.
+        let serving: FuturesUnordered<_> = entries.into_iter().map(|entry| self.serve_entry(entry)).collect();
+        serving.collect::<()>().await;
         None
     }
 
-    async fn serve_entry(self: Arc<Self>, Entry { id, envelope, .. }: Entry) {
+    async fn serve_entry(&self, Entry { id, envelope, .. }: Entry) {
         let (answer, report) = self.run(Form::Binary, envelope, JsonExtras::default()).await;
         self.reply(Form::Binary, answer, |answer| {
             let (queue, entry) = (self.reply_to.clone(), Entry { id, report, envelope: answer.bytes });

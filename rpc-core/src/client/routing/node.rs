@@ -17,6 +17,8 @@ use crate::throttle::Throttle;
 #[derive(Clone, Copy, PartialEq)]
 pub struct NodeId(u64);
 
+/// Aligned so that its reference count, which every call writes, has a cache line to itself.
+#[repr(align(128))]
 pub struct Node {
     pub id: NodeId,
     pub endpoint: Endpoint,

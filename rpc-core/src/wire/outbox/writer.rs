@@ -19,6 +19,7 @@ use tokio::time::Instant;
 use super::queue::{Message, Queue, Ticket};
 use super::socket::Socket;
 use super::{Mutex, MutexGuard};
+use crate::per_thread::Padded;
 use crate::wire::frame::{CHUNK, Kind};
 use crate::wire::handshake::Options;
 use crate::wire::io::WriteHalf;
@@ -35,7 +36,7 @@ const MOST_FOLLOWING: usize = 8 * FULL;
 const LONGEST_HELD: Duration = Duration::from_micros(500);
 
 pub struct Outbox {
-    state: Mutex<State>,
+    state: Padded<Mutex<State>>,
     /// Copies of what `state` knows, which every sender reads and which seldom change.
     small_full: AtomicBool,
     large_full: AtomicBool,
@@ -82,7 +83,7 @@ impl Outbox {
             closed: false,
         };
         Self {
-            state: Mutex::new(state),
+            state: Mutex::new(state).into(),
             small_full: false.into(),
             large_full: false.into(),
             room: Notify::new(),

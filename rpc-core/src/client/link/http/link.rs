@@ -16,6 +16,9 @@ use crate::client::link::request::{RemoteMethod, Request, Response};
 use crate::wire::envelope::Status;
 
 /// The endpoint and every open call hold it. When the last lets go, the connection closes.
+///
+/// Aligned so that its reference count, which every call writes, has a cache line to itself.
+#[repr(align(128))]
 pub struct Link {
     carrier: Carrier,
     /// The ids of the methods whose argument types differ in the provider's build, and which so go by name.

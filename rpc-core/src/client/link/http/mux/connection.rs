@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::in_flight::InFlightCalls;
 use super::liveness::TICK;
+use crate::per_thread::Padded;
 use crate::wire::handshake::Options;
 use crate::wire::io::WriteHalf;
 use crate::wire::outbox::Outbox;
@@ -20,7 +21,7 @@ pub const CHECK: u32 = 2;
 
 pub struct Connection {
     pub outbox: Arc<Outbox>,
-    pub calls: Box<Mutex<InFlightCalls>>,
+    pub calls: Padded<Mutex<InFlightCalls>>,
     pub streams: StreamTable,
     pub options: Options,
     /// A ping has gone unanswered.
@@ -40,7 +41,7 @@ impl Connection {
         Self {
             streams: StreamTable::new(outbox.clone()),
             outbox,
-            calls: Box::default(),
+            calls: Padded::default(),
             options,
             silent: false.into(),
             spent: false.into(),
