@@ -88,6 +88,8 @@ pub enum Work {
     SlowNode(u32),
     /// Small calls, each picked from this many providers.
     Pick(usize),
+    /// Small calls for a tenant, under this many routing rules of which the last is for that tenant.
+    Rules(usize),
     /// Times a new provider's first call through Redis.
     Register,
     /// Counts what a watcher of this many providers receives from Redis when one comes or goes.

@@ -8,7 +8,7 @@ use anyhow::Result;
 use harness::payload::{SMALL, text};
 use harness::{Job, LOOPBACK, announce, echo};
 use rpc_core::balance::{Balancer, Choice, LeastLoaded, WeightedRandom};
-use rpc_core::registry::Record;
+use rpc_core::registry::{Record, Rule};
 use rpc_core::{CallOptions, Client, Provider};
 
 use crate::service::{Echo, EchoClient, Lookup, LookupClient, LookupServer, Node};
@@ -49,6 +49,21 @@ pub async fn pick(job: &Job, providers: usize) -> Result<()> {
     }
     let client = Client::builder().registry(registry).balancer(PickAndDiscard::default()).build()?;
     let proxies: [EchoClient; 1] = [client.proxy()];
+    echo!(proxies, text(SMALL), |proxy, value| proxy.text(value).await?).drive(job).await
+}
+
+pub async fn rules(job: &Job, count: usize) -> Result<()> {
+    let registry = rpc_registry::connect("memory://").await?;
+    let mut record = Record::new("Echo", "1.0", &job.address);
+    record.tags.insert("cell".into(), "0".into());
+    let _registration = registry.register(vec![record]).await?;
+    for number in (0..count).rev() {
+        let rule =
+            Rule::to("cell", number.to_string()).when("tenant", format!("tenant-{number:03}")).strict();
+        registry.edit_rules(|rules| rules.add(rule.clone())).await?;
+    }
+    let options = CallOptions::new().metadata("tenant", "tenant-000");
+    let proxies: [EchoClient; 1] = [Client::builder().registry(registry).options(options).build()?.proxy()];
     echo!(proxies, text(SMALL), |proxy, value| proxy.text(value).await?).drive(job).await
 }
 

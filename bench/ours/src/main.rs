@@ -18,6 +18,7 @@ fn main() -> anyhow::Result<()> {
         (Provider, _) => calls::serve(job).await,
         (Consumer, Work::SlowNode(_)) => balancing::hedge(job).await,
         (Consumer, Work::Pick(providers)) => balancing::pick(job, providers).await,
+        (Consumer, Work::Rules(count)) => balancing::rules(job, count).await,
         (Consumer, Work::Register) => discovery::register(job).await,
         (Consumer, Work::Change(providers)) => discovery::change(job, providers).await,
         (Consumer, Work::Publish) => events::publish(job).await,

@@ -1,6 +1,7 @@
 //! The other frameworks and the floors, as one contestant program.
 
 mod bare_hyper;
+mod bare_mux;
 mod bare_tcp;
 mod tonic_payment;
 mod with_jsonrpsee;
@@ -31,6 +32,8 @@ fn main() -> Result<()> {
         ("lapin" | "lapin-tasks", Consumer) => with_lapin::drive(job).await,
         ("tcp", Provider) => bare_tcp::serve(job).await,
         ("tcp", Consumer) => bare_tcp::drive(job).await,
+        ("postcard", Provider) => bare_mux::serve(job).await,
+        ("postcard", Consumer) => bare_mux::drive(job).await,
         ("hyper", Provider) => bare_hyper::serve().await,
         ("serde_json", Provider) => bare_hyper::serve_orders().await,
         (name, side) => bail!("{name} has no {side:?}"),

@@ -28,7 +28,17 @@ async fn open(job: &Job) -> Result<(Connection, Channel, ShortString)> {
         channel.basic_qos(CALL_PREFETCH, Default::default()).await?;
     } else {
         channel.basic_qos(EVENT_PREFETCH, Default::default()).await?;
-        arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
+        // The queue is declared as `rpc_amqp::Queue` declares its own.
+        for (name, value) in [
+            ("x-queue-type", "quorum"),
+            ("x-overflow", "reject-publish"),
+            ("x-dead-letter-exchange", ""),
+            ("x-dead-letter-routing-key", "dead"),
+            ("x-dead-letter-strategy", "at-least-once"),
+        ] {
+            arguments.insert(name.into(), AMQPValue::LongString(value.into()));
+        }
+        arguments.insert("x-delivery-limit".into(), AMQPValue::LongLongInt(20));
     }
     let queue = ShortString::from(format!("{}.{:?}", job.contestant, job.work));
     channel.queue_declare(queue.clone(), QueueDeclareOptions::durable(), arguments).await?;
@@ -135,7 +145,7 @@ impl Events {
         let properties = BasicProperties::default()
             .with_delivery_mode(2)
             .with_content_type("application/json".into())
-            .with_message_id(self.next_id.fetch_add(1, Ordering::Relaxed).to_string().into());
+            .with_message_id(format!("{:032x}", self.next_id.fetch_add(1, Ordering::Relaxed)).into());
         let options = BasicPublishOptions { mandatory: true, ..Default::default() };
         let body = serde_json::to_vec(note)?;
         let sent =

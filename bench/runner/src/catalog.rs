@@ -65,19 +65,24 @@ fn calls() -> Vec<Row> {
         // At most 1.3 times serde_json's time.
         .target(Metric::PerSecond, Entry("serde_json"), AtLeast(0.77));
     vec![
-        row("small-128", "128 callers, 64 B", 128, TEXT).peers(&["jsonrpsee"]).faster(5.0).target(
-            Metric::P99Micros,
-            BestPeer,
-            Below(1.0),
-        ),
-        row("order-128", "128 callers, order", 128, ORDER).faster(3.0),
-        row("small-16", "16 callers, 64 B", 16, TEXT).reference("tarpc-spans").faster(2.0),
+        row("small-128", "128 callers, 64 B", 128, TEXT)
+            .peers(&["jsonrpsee"])
+            .reference("postcard")
+            .faster(5.0)
+            .target(Metric::P99Micros, BestPeer, Below(1.0)),
+        row("order-128", "128 callers, order", 128, ORDER).reference("postcard").faster(3.0),
+        row("small-16", "16 callers, 64 B", 16, TEXT)
+            .reference("tarpc-spans")
+            .reference("postcard")
+            .faster(2.0),
         row("small-1", "1 caller, 64 B", 1, TEXT).reference("tcp").target(
             Metric::P50Micros,
             BestPeer,
             Below(1.0),
         ),
-        row("order-300", "64 callers, an order of 300 lines", 64, Work::Order(300)).faster(1.4),
+        row("order-300", "64 callers, an order of 300 lines", 64, Work::Order(300))
+            .reference("postcard")
+            .faster(1.4),
         Row::new("payment", "128 callers, payment", 128, Work::Payment(20))
             .peers(&["tonic", "tarpc"])
             .target(Metric::PerSecond, Entry("tonic"), AtLeast(5.0)),
@@ -193,6 +198,9 @@ fn features() -> Vec<Row> {
         Row::new("pick", "A pick from 1,000 providers", 128, Work::Pick(1000))
             .with("rpc-core-3", Role::Reference, Work::Pick(3))
             .target(Metric::PerSecond, Entry("rpc-core-3"), AtLeast(0.9)),
+        Row::new("rules", "A call under 100 routing rules", 128, Work::Rules(100))
+            .with("rpc-core-0", Role::Reference, Work::Rules(0))
+            .target(Metric::PerSecond, Entry("rpc-core-0"), AtLeast(0.9)),
         Row::new("change", "A change among 1,000 providers in Redis", 1, Work::Change(1000))
             .with("rpc-core-3", Role::Reference, Work::Change(3))
             .target(Metric::BytesPerChange, Nothing, AtMost(1024.0)),

@@ -8,6 +8,7 @@ mod load;
 mod node;
 mod node_set;
 mod pick;
+mod rule_index;
 mod service;
 mod store;
 

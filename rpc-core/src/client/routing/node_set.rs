@@ -6,14 +6,14 @@ use std::sync::{Arc, OnceLock};
 use tokio::time::Instant;
 
 use super::node::Node;
+use super::rule_index::RuleIndex;
 use crate::hash::{mix, stable_hash};
 use crate::registry::{Record, Rule};
 
 pub struct NodeSet {
     /// Only nodes that are in rotation.
     pub members: Vec<Member>,
-    /// The routing rules that cover this service, in the order in which they are tried.
-    pub rules: Vec<Rule>,
+    pub rules: RuleIndex,
     /// How many an operator has drained, or given no weight.
     pub out_of_rotation: usize,
     pub equal_weights: bool,
@@ -52,7 +52,7 @@ impl NodeSet {
         let turn = AtomicU64::new(rand::random::<u32>().into());
         Self {
             members,
-            rules,
+            rules: RuleIndex::new(rules),
             out_of_rotation: out_of_rotation.len(),
             equal_weights,
             heaviest,

@@ -59,7 +59,7 @@ impl Needs<'_> {
     pub(super) fn rule<'s>(&self, set: &'s NodeSet) -> Option<&'s Rule> {
         let draw =
             || self.key.or_else(|| Some(stable_hash(&self.head.call_id?.0))).unwrap_or_else(rand::random);
-        set.rules.iter().find(|rule| rule.matches(&self.head.metadata) && rule.includes(draw()))
+        set.rules.find(&self.head.metadata, draw)
     }
 }
 
