@@ -60,16 +60,17 @@ impl RedisPrimary {
     }
 
     /// Sends a command once. During an outage it fails at once with `Connect`, and nothing was sent. After
-    /// `ConnectionLost` the command may have run, and `Registry` is Redis's own refusal.
+    /// `ConnectionLost` the command may have run, and `Registry` is Redis's own refusal, or an answer that is no `T`.
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
         let connection =
             self.link.attempted().await.map_err(|fault| self.error(ErrorKind::Connect, &fault))?;
-        connection.query(command).await.map_err(|fault| {
-            self.error(
-                if fault.is_refusal() { ErrorKind::Registry } else { ErrorKind::ConnectionLost },
-                &fault,
-            )
-        })
+        let answer = connection.query(command).await.map_err(|fault| {
+            let kind = if fault.is_refusal() { ErrorKind::Registry } else { ErrorKind::ConnectionLost };
+            self.error(kind, &fault)
+        })?;
+        // The connection would take an answer of another type for a broken one, and close under its other users.
+        T::from_redis_value(answer)
+            .map_err(|error| self.error(ErrorKind::Registry, &Fault::Refused(error.to_string())))
     }
 
     fn error(&self, kind: ErrorKind, fault: &Fault) -> Error {

@@ -21,6 +21,8 @@ async fn it_needs_only_the_callers_permissions_and_survives_a_restart() {
     assert_eq!((count(&primary).await.unwrap(), primary.in_cluster()), (1, false));
     assert_eq!(redis.query::<Vec<redis::Value>>(&["ACL", "LOG"]).await, []);
     assert_eq!(primary.query::<()>(cmd("GET").arg("other")).await.unwrap_err().kind(), ErrorKind::Registry);
+    let mistyped = primary.query::<(u8, u8)>(cmd("INCR").arg("{jobs}:count")).await;
+    assert_eq!((mistyped.unwrap_err().kind(), count(&primary).await.unwrap()), (ErrorKind::Registry, 3));
 
     redis.stop();
     eventually("the outage to show", async || {
