@@ -18,6 +18,7 @@ mod batch;
 mod depth;
 mod equality;
 mod error;
+mod forward;
 mod json;
 mod meter;
 mod named;

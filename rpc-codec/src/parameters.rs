@@ -95,6 +95,7 @@ impl Parameters {
     }
 
     /// Positional codecs write one value after another; the others write a map by name.
+    #[inline]
     pub fn encode(&self, values: &[Value], codec: Codec, limits: Limits) -> Result<Payload> {
         if values.len() != self.list.len() {
             let (given, taken) = (values.len(), self.list.len());
@@ -136,6 +137,7 @@ impl Parameters {
     /// `grant` is given the bytes that the arguments take so far, each time they have grown by another 32 KiB or more
     /// and before that memory is taken. So it is never called for small arguments. If it returns false, decoding stops
     /// with an error that [`is_denied`](CodecError::is_denied).
+    #[inline]
     pub fn decode_metered(
         &self,
         codec: Codec,
@@ -147,7 +149,7 @@ impl Parameters {
         self.read(codec, input, &Meter::new(limits, Some(&|bytes| grant.borrow_mut()(bytes))))
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, codec: Codec, input: Input<'_>, meter: &Meter<'_>) -> Result<Values> {
         let mut rest = input.within(meter.limits)?;
         match codec {

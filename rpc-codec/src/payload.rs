@@ -1,5 +1,6 @@
 //! Encoded bytes, and the buffer that they are written into.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{fmt, io};
 
@@ -8,6 +9,11 @@ use bytes::Bytes;
 use super::error::{CodecError, Result};
 use super::value::Blob;
 use super::{Codec, LARGE, Limits};
+
+thread_local! {
+    /// Most payloads are copied to a connection as soon as they are written, so one buffer can serve them all.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 /// Encoded bytes, tagged with their codec.
 #[derive(Clone)]
@@ -61,6 +67,17 @@ impl Payload {
                     buffer.extend_from_slice(chunk);
                 }
             }
+        }
+    }
+
+    /// Copies the bytes to the end of `buffer`, and leaves its own buffer to this thread's next payload.
+    #[inline]
+    pub fn move_to(self, buffer: &mut Vec<u8>) {
+        self.append_to(buffer);
+        if let Body::Written(spare) = self.body
+            && spare.capacity() <= 2 * LARGE
+        {
+            let _ = SPARE.try_with(|slot| slot.set(spare));
         }
     }
 
@@ -141,7 +158,7 @@ impl Output {
     #[inline]
     pub(crate) fn new(capacity: usize, Limits { max_bytes, .. }: Limits) -> Self {
         Self {
-            head: Vec::with_capacity(capacity),
+            head: empty_buffer(capacity),
             segments: Vec::new(),
             room: max_bytes,
             max_bytes,
@@ -228,6 +245,20 @@ impl Output {
         chunks.push(head.slice(start..));
         chunks
     }
+}
+
+/// A payload may be kept, so the spare buffer is used only if it is not much larger than is needed.
+#[inline]
+fn empty_buffer(capacity: usize) -> Vec<u8> {
+    if capacity == 0 {
+        return Vec::new();
+    }
+    let mut spare = SPARE.try_with(Cell::take).unwrap_or_default();
+    if !(capacity..=capacity + 256).contains(&spare.capacity()) {
+        return Vec::with_capacity(capacity);
+    }
+    spare.clear();
+    spare
 }
 
 /// For serde_json. The only error is the size limit.

@@ -133,6 +133,7 @@ impl ValueType {
     }
 
     /// Encodes `value`. Asked for a positional codec, it uses [`Codec::Named`] unless the value matches the shape.
+    #[inline]
     pub fn encode(&self, value: &Value, codec: Codec, limits: Limits) -> Result<Payload> {
         encode_with(codec, self.0.fingerprint, &self.0.size, limits, |codec, output| {
             self.write(value.view(), codec, output, limits)
@@ -140,6 +141,7 @@ impl ValueType {
     }
 
     /// Reads a value that takes up all of `input`.
+    #[inline]
     pub fn decode(&self, codec: Codec, input: Input<'_>, limits: Limits) -> Result<Value> {
         let mut rest = input.within(limits)?;
         let meter = Meter::new(limits, None);

@@ -6,7 +6,7 @@
 
 use std::cell::RefCell;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::runtime;
@@ -65,13 +65,12 @@ impl DeadlineTimer {
 
 impl Drop for DeadlineTimer {
     fn drop(&mut self) {
-        let Some(mut sleep) = self.sleep.take() else { return };
+        let Some(sleep) = self.sleep.take() else { return };
         // A runtime that has shut down marks its timers as elapsed, and polling one then panics.
         if sleep.is_elapsed() {
             return;
         }
-        // The timer would otherwise keep this call's task allocated, and wake it.
-        let _ = sleep.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        // Until it is lent again or fires, it keeps this task's waker. One needless wake-up costs less than removing that.
         let _ = SPARES.try_with(|spares| {
             let mut spares = spares.borrow_mut();
             if spares.runtime == Some(self.runtime) && spares.timers.len() < MOST_SPARES {

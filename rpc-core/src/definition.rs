@@ -338,7 +338,7 @@ pub fn boxed<'a, T>(future: impl Future<Output = T> + Send + 'a) -> BoxFuture<'a
     Box::pin(future)
 }
 
-#[inline]
+#[inline(always)]
 pub fn values<const N: usize>(values: [Value; N]) -> Values {
     let mut all = Values::new();
     for value in values {

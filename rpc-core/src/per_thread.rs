@@ -38,7 +38,7 @@ impl<T> PerThread<T> {
     }
 
     /// The current thread's copy.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self) -> &T {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local! {

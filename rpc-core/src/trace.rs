@@ -15,12 +15,15 @@ use crate::{CallId, Context, Metadata, Printable};
 
 const LEVEL: Level = if cfg!(feature = "opentelemetry") { Level::INFO } else { Level::DEBUG };
 
+/// The `rpc.system` of a call that is not in another framework's protocol.
+pub const SYSTEM: &str = "rpc_core";
+
 /// The metadata keys, and HTTP headers, of W3C trace context.
 pub const KEYS: [&str; 2] = ["traceparent", "tracestate"];
 
 /// A span with the fields of OpenTelemetry's RPC conventions. They are worked out only if the span is enabled.
 macro_rules! call_span {
-    ($parent:expr, $name:literal, $kind:literal, $target:expr, $call_id:expr, $($fields:tt)*) => {
+    ($parent:expr, $name:literal, $kind:literal, $system:expr, $target:expr, $call_id:expr, $($fields:tt)*) => {
         tracing::span!(
             parent: $parent,
             LEVEL,
@@ -29,7 +32,7 @@ macro_rules! call_span {
             otel.kind = $kind,
             otel.status_code = Empty,
             otel.status_description = Empty,
-            rpc.system = "rpc_core",
+            rpc.system = $system,
             rpc.service = $target.service,
             rpc.version = $target.version,
             rpc.method = $target.method,
@@ -44,21 +47,24 @@ macro_rules! call_span {
 
 pub fn call(target: &Target, call_id: CallId, context: &Context) -> Span {
     // A task that was given only a context has no current span.
-    call_span!(Span::current().id().or_else(|| context.span()?.id()), "rpc.call", "internal", target, call_id,)
+    call_span!(
+        Span::current().id().or_else(|| context.span()?.id()),
+        "rpc.call",
+        "internal",
+        SYSTEM,
+        target,
+        call_id,
+    )
 }
 
 /// `node` is a `host:port`, or the name of a broker.
-#[inline]
-pub fn attempt(call: &Span, target: &Target, call_id: CallId, number: u32, node: &str) -> Span {
-    if call.is_disabled() { Span::none() } else { enabled_attempt(call, target, call_id, number, node) }
-}
-
-fn enabled_attempt(call: &Span, target: &Target, call_id: CallId, number: u32, node: &str) -> Span {
+pub fn attempt(call: &Span, target: &Target, call_id: CallId, number: u32, node: &str, system: &str) -> Span {
     let uri: Uri = node.parse().unwrap_or_default();
     call_span!(
         call,
         "rpc.attempt",
         "client",
+        system,
         target,
         call_id,
         number,
@@ -68,11 +74,12 @@ fn enabled_attempt(call: &Span, target: &Target, call_id: CallId, number: u32, n
     )
 }
 
-pub fn serve(target: &Target, call_id: CallId, metadata: &Metadata, origin: &Origin) -> Span {
+pub fn serve(target: &Target, call_id: CallId, metadata: &Metadata, origin: &Origin, system: &str) -> Span {
     let span = call_span!(
         None,
         "rpc.serve",
         "server",
+        system,
         target,
         call_id,
         caller = origin.caller(),

@@ -44,6 +44,13 @@ pub struct About<'a> {
     pub node: Option<&'a str>,
 }
 
+impl<'a> About<'a> {
+    /// A call that a provider has been sent.
+    pub fn served(call_id: Option<CallId>, caller: &'a Origin) -> Self {
+        Self { call_id, caller: Some(caller), node: None }
+    }
+}
+
 impl Warnings {
     /// `spec` is `None` for a method that is known only by name.
     pub fn new(target: Arc<Target>, spec: Option<&MethodSpec>, slow_call: Duration) -> Self {

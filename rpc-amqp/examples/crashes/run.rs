@@ -21,8 +21,8 @@ use super::worker::{Books, BooksClient, FAIL_ONCE, TIME_LIMIT, exchange, group};
 /// Each node has three steps: it is killed, it stays down, and it comes back. A worker is killed in the last two.
 const STEPS: u32 = 9;
 const SENDERS: usize = 128;
-/// A retry that a crash caught in mid-move can take the broker three minutes to deliver.
-const LONGEST_WAIT: Duration = Duration::from_secs(240);
+/// The broker looks every three minutes for retries that it has failed to move for three minutes.
+const LONGEST_WAIT: Duration = Duration::from_secs(400);
 
 #[derive(Debug)]
 #[allow(dead_code, reason = "the fields are printed")]

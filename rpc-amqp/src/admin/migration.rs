@@ -148,18 +148,19 @@ impl Migration {
                 needed => replacements.extend(needed?),
             }
         }
+        if let Some(first) = replacements.first() {
+            if *first.name() == self.name && !(has_notices || self.bindings_known) {
+                return Err(unknown("bindings"));
+            }
+            for replacement in &replacements {
+                replacement.check_exchanges().await?;
+            }
+            self.wait_until_unused(lock, &queues).await?;
+        }
         if replacements.first().is_none_or(|first| *first.name() != queues[0].name) {
             // Version 0.1 could leave a retry with no expiry, which holds up all behind it.
             Mover::move_waiting(link, &retry_queues, &queues[0].name).await?;
         }
-        let Some(first) = replacements.first() else { return Ok(Vec::new()) };
-        if *first.name() == self.name && !(has_notices || self.bindings_known) {
-            return Err(unknown("bindings"));
-        }
-        for replacement in &replacements {
-            replacement.check_exchanges().await?;
-        }
-        self.wait_until_unused(lock, &queues).await?;
         let mut migrated = Vec::new();
         for replacement in replacements {
             let messages = replacement.run().await?;

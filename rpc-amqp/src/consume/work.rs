@@ -177,7 +177,7 @@ impl WorkQueue {
         let mut copy = Message::copy_of(&received.delivery, to.name.clone(), |_| true);
         // RabbitMQ 3.10 gives no expiry to a message that arrives while another client is still creating the queue, and
         // that one would hold up all behind it.
-        copy.properties = copy.properties.with_expiration(delay.as_millis().to_string().into());
+        copy.edit_properties(|properties| properties.with_expiration(delay.as_millis().to_string().into()));
         self.forward(received, copy, to, Some(Instant::now() + delay)).await
     }
 

@@ -116,7 +116,7 @@ impl Publish {
                 return Err(bad("the message id is empty"));
             }
             let id = names::short("message id", id.as_ref())?;
-            message.properties = std::mem::take(&mut message.properties).with_message_id(id);
+            message.edit_properties(|properties| properties.with_message_id(id));
             Ok(())
         })
     }
@@ -124,7 +124,7 @@ impl Publish {
     /// Sets the priority, for queues with [`Queue::max_priority`].
     pub fn priority(self, priority: u8) -> Self {
         self.edit(|message| {
-            message.properties = std::mem::take(&mut message.properties).with_priority(priority);
+            message.edit_properties(|properties| properties.with_priority(priority));
             Ok(())
         })
     }

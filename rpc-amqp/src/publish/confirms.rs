@@ -1,16 +1,23 @@
 //! The messages of one channel that the broker has not yet confirmed.
 
 use std::collections::{HashSet, VecDeque};
+use std::future::ready;
+use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::{self, BoxFuture};
 use lapin::message::Delivery;
-use lapin::types::ShortString;
 use lapin::{Channel, Confirmation};
 use rpc_core::{Error, ErrorKind, Outcome, Result};
+use tokio_util::sync::ReusableBoxFuture;
 
 use crate::errors;
 use crate::message::{MANDATORY, Message, header, number_of};
+
+/// So many boxes are kept for the next messages. lapin's future is large enough to be slow to allocate.
+const MOST_SPARES: usize = 256;
+
+type Confirming = ReusableBoxFuture<'static, lapin::Result<Confirmation>>;
 
 /// What the broker said of a message.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,27 +47,30 @@ pub(super) fn refused() -> Error {
 
 /// Each message keeps a `T` beside it until it is confirmed.
 pub(super) struct Unconfirmed<T> {
-    channel: Channel,
+    /// Cloning lapin's own handle touches a dozen reference counts.
+    channel: Arc<Channel>,
     messages: VecDeque<Sent<T>>,
     next_sequence: u64,
     /// The messages that have come back before their turn.
     returned: HashSet<Identity>,
-    /// The ids that identify an unconfirmed message.
-    ids: HashSet<ShortString>,
+    /// The hashes of the ids that identify an unconfirmed message.
+    ids: HashSet<u64>,
+    spares: Vec<Confirming>,
 }
 
 /// How a returned message is recognised. Headers slow the broker down, so one is added only if the id will
 /// not do.
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
-    Id(ShortString),
+    /// The id's hash, which no other unconfirmed message has.
+    Id(u64),
     Sequence(u64),
 }
 
 struct Sent<T> {
     identity: Identity,
     size: usize,
-    confirmation: BoxFuture<'static, lapin::Result<Confirmation>>,
+    confirmation: Confirming,
     kept: T,
 }
 
@@ -69,11 +79,12 @@ impl<T> Unconfirmed<T> {
         let selected = channel.confirm_select(Default::default()).await;
         selected.map_err(|error| errors::cannot("turn on publisher confirms", &error))?;
         Ok(Self {
-            channel,
+            channel: Arc::new(channel),
             messages: VecDeque::new(),
             next_sequence: 0,
             returned: HashSet::new(),
             ids: HashSet::new(),
+            spares: Vec::new(),
         })
     }
 
@@ -88,18 +99,19 @@ impl<T> Unconfirmed<T> {
     /// Messages reach the broker in the order of these calls.
     pub fn publish(&mut self, mut message: Message, kept: T) {
         let (size, channel) = (message.body.len(), self.channel.clone());
-        let identity = match message.properties.message_id() {
-            Some(id) if self.ids.insert(id.clone()) => Identity::Id(id.clone()),
+        let identity = match message.id().map(|id| self.ids.hasher().hash_one(id)) {
+            Some(hash) if self.ids.insert(hash) => Identity::Id(hash),
             _ => {
                 self.next_sequence += 1;
                 message.set_number(header::SEQUENCE, self.next_sequence);
                 Identity::Sequence(self.next_sequence)
             }
         };
-        let mut confirmation = async move { message.publish(&channel, MANDATORY).await?.await }.boxed();
+        let mut confirmation = self.spares.pop().unwrap_or_else(|| Confirming::new(std::future::pending()));
+        confirmation.set(async move { message.publish(&channel, MANDATORY).await?.await });
         // The first poll queues the frames.
-        if let Some(early) = confirmation.as_mut().now_or_never() {
-            confirmation = future::ready(early).boxed();
+        if let Some(early) = confirmation.get_pin().now_or_never() {
+            confirmation.set(ready(early));
         }
         self.messages.push_back(Sent { identity, size, confirmation, kept });
     }
@@ -109,13 +121,16 @@ impl<T> Unconfirmed<T> {
     /// lapin hands a returned message to whichever confirm comes next, which may be that of an earlier publish, though
     /// never of a later one. So by going oldest first, each return is known by the time its own message comes up.
     pub async fn next(&mut self) -> Option<(T, Result<Confirm>)> {
-        let confirmation = self.messages.front_mut()?.confirmation.as_mut().await;
-        let Sent { identity, size, kept, .. } = self.messages.pop_front()?;
+        let confirmation = self.messages.front_mut()?.confirmation.get_pin().await;
+        let Sent { identity, size, kept, confirmation: spare } = self.messages.pop_front()?;
+        if self.spares.len() < MOST_SPARES {
+            self.spares.push(spare);
+        }
         let confirm = match confirmation {
             Ok(confirmation) => {
                 let confirm = if confirmation.is_ack() { Confirm::Stored } else { Confirm::Refused };
                 let returned = confirmation.take_message();
-                self.returned.extend(returned.and_then(|message| Identity::of(&message)));
+                self.returned.extend(returned.and_then(|message| Identity::of(&message, self.ids.hasher())));
                 Ok(confirm)
             }
             Err(error) => Err(channel_error(&error, size)),
@@ -123,15 +138,16 @@ impl<T> Unconfirmed<T> {
         if let Identity::Id(id) = &identity {
             self.ids.remove(id);
         }
-        Some((kept, if self.returned.remove(&identity) { Ok(Confirm::Returned) } else { confirm }))
+        let was_returned = !self.returned.is_empty() && self.returned.remove(&identity);
+        Some((kept, if was_returned { Ok(Confirm::Returned) } else { confirm }))
     }
 }
 
 impl Identity {
-    fn of(returned: &Delivery) -> Option<Self> {
+    fn of(returned: &Delivery, hasher: &impl BuildHasher) -> Option<Self> {
         match number_of(returned, header::SEQUENCE) {
             Some(sequence) => Some(Self::Sequence(sequence)),
-            None => returned.properties.message_id().clone().map(Self::Id),
+            None => returned.properties.message_id().as_ref().map(|id| Self::Id(hasher.hash_one(id))),
         }
     }
 }

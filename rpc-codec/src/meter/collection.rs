@@ -101,7 +101,7 @@ impl Collection {
     #[inline]
     pub(crate) fn key<K>(&mut self, meter: &Meter<'_>) {
         self.key_size = size_of::<K>();
-        meter.last_key.set(Key::Data);
+        meter.last_key.set(Key::Unread);
         meter.expect::<K>();
     }
 
@@ -109,7 +109,7 @@ impl Collection {
     #[inline]
     pub(crate) fn value<V>(&mut self, meter: &Meter<'_>) -> Result<bool> {
         meter.expect::<V>();
-        let key = meter.last_key.get();
+        let key = meter.last_key.replace(Key::Data);
         if key == Key::RawValue && (is_buffered::<V>() || self.is_json_object()) {
             return Err(reserved_key());
         }

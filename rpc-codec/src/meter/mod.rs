@@ -48,6 +48,8 @@ const BUFFERED_FIELD: usize = usize::MAX - 1;
 /// What the key of a map's entry turned out to be.
 #[derive(Clone, Copy, PartialEq)]
 enum Key {
+    /// Nothing of it has been read yet.
+    Unread,
     Data,
     /// A struct with `flatten` reads itself as a map.
     FieldName,
@@ -88,6 +90,8 @@ impl<'a> Meter<'a> {
     /// Counts a `T` that is larger than the room in its parent, which means that it is behind a `Box` or an `Arc`.
     #[inline]
     pub(crate) fn build<T>(&self) -> Result<()> {
+        // If it is a key, the names inside it are not the entry's own.
+        self.last_key.set(Key::Data);
         if size_of::<T>() > size_of::<usize>() && size_of::<T>() > self.slot.get() {
             self.slot.set(size_of::<T>());
             return self.add(allocation(size_of::<T>()));
@@ -117,7 +121,11 @@ impl<'a> Meter<'a> {
     /// Notes the name of a field or a variant, which is not kept.
     #[inline]
     pub(crate) fn identifier(&self, name: &[u8]) {
-        self.last_key.set(if name == RAW_VALUE.as_bytes() { Key::RawValue } else { Key::FieldName });
+        if name == RAW_VALUE.as_bytes() {
+            self.last_key.set(Key::RawValue);
+        } else if self.last_key.get() == Key::Unread {
+            self.last_key.set(Key::FieldName);
+        }
     }
 
     /// Counts a null. In serde's buffer it may stand for the `None` of a large struct.

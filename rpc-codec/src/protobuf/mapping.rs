@@ -1,5 +1,7 @@
 //! Where each part of a Rust type goes in a protobuf message.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 /// The messages and enums of some types. A [`Kind`] refers to them by position, so types may be recursive.
 #[derive(Debug, Default)]
 pub struct Mapping {
@@ -16,6 +18,10 @@ pub struct Message {
     pub(super) slots: Vec<Slot>,
     /// Sorted by number.
     numbers: Vec<Numbered>,
+    /// Whether every slot has a value even when its fields are absent.
+    is_total: bool,
+    /// The address of a struct's list of fields that has been found to be the slots' names, in order.
+    same_order: AtomicUsize,
 }
 
 /// What a field's number leads to.
@@ -54,6 +60,8 @@ pub struct Slot {
     pub holds: Holds,
     /// Whether it is an `Option`, which is `None` when its fields are absent.
     pub optional: bool,
+    /// Whether serde refuses a value that lacks it.
+    pub required: bool,
     /// Whether the type itself leaves it out at times, and so knows best what its absence means.
     pub skippable: bool,
     /// Its value when it is absent. With none, serde's default or its error applies.
@@ -207,7 +215,13 @@ impl Message {
             }
         }
         numbers.sort_by_key(|numbered| numbered.number);
-        Self { form, slots, numbers }
+        Self {
+            form,
+            is_total: slots.iter().all(Slot::always_has_a_value),
+            slots,
+            numbers,
+            same_order: 0.into(),
+        }
     }
 
     /// What serde sees of it.
@@ -218,6 +232,24 @@ impl Message {
     /// Its Rust values, in order.
     pub fn slots(&self) -> &[Slot] {
         &self.slots
+    }
+
+    /// Whether a struct with these fields can take the slots one after another, which is quicker than by name. Only
+    /// a `visitor` that serde has derived is sure to take a sequence, and in the order of its fields.
+    #[inline]
+    pub(super) fn fills_in_order(&self, fields: &'static [&'static str], visitor: &str) -> bool {
+        if !self.is_total || fields.len() != self.slots.len() {
+            return false;
+        }
+        if self.same_order.load(Relaxed) == fields.as_ptr().addr() {
+            return true;
+        }
+        let is_same = visitor.contains("::__Visitor")
+            && self.slots.iter().zip(fields).all(|(slot, field)| slot.names == [*field]);
+        if is_same {
+            self.same_order.store(fields.as_ptr().addr(), Relaxed);
+        }
+        is_same
     }
 
     #[inline]
@@ -233,7 +265,16 @@ impl Message {
 impl Slot {
     /// A value that is always written, and has no zero.
     pub fn new(names: Names, holds: Holds) -> Self {
-        Self { names, holds, optional: false, skippable: false, zero: None, implicit: false }
+        Self { names, holds, optional: false, required: false, skippable: false, zero: None, implicit: false }
+    }
+
+    fn always_has_a_value(&self) -> bool {
+        match self.holds {
+            _ if self.skippable => false,
+            Holds::List(..) | Holds::Map(_) => true,
+            Holds::One(_) => self.optional || self.zero.is_some(),
+            Holds::OneOf(_) => false,
+        }
     }
 }
 

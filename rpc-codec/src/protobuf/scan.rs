@@ -24,8 +24,7 @@ pub(super) struct Found {
     pub variant: u32,
 }
 
-const INLINE: usize = 8;
-pub(super) type Findings = SmallVec<[Found; INLINE]>;
+pub(super) type Findings = SmallVec<[Found; 8]>;
 
 /// The values of one field, in order.
 #[derive(Clone, Copy)]
@@ -36,13 +35,10 @@ pub(super) struct Occurrences<'de> {
     packed: &'de [u8],
 }
 
-/// Fills `findings` with an entry for each slot. `bytes` is shorter than 4 GiB.
+/// Fills `findings`, which is empty, with an entry for each slot. `bytes` is shorter than 4 GiB.
 #[inline]
 pub(super) fn scan(message: &Message, bytes: &[u8], findings: &mut Findings) -> Result<()> {
-    *findings = match message.slots.len() {
-        few @ ..=INLINE => Findings::from_buf_and_len([Found::default(); INLINE], few),
-        many => Findings::from_vec(vec![Found::default(); many]),
-    };
+    findings.extend(std::iter::repeat_n(Found::default(), message.slots.len()));
     let (findings, mut rest) = (findings.as_mut_slice(), bytes);
     while !rest.is_empty() {
         let at = (bytes.len() - rest.len()) as u32;
@@ -86,7 +82,7 @@ fn wrong_wire_type(number: u32, sent: u8, expected: u8) -> CodecError {
 }
 
 impl Found {
-    #[inline]
+    #[inline(always)]
     pub(super) fn last<'de>(&self, message: &'de [u8]) -> Raw<'de> {
         Raw { bits: self.bits, bytes: &message[(self.end - self.len) as usize..self.end as usize] }
     }

@@ -224,3 +224,19 @@ fn a_large_array_in_a_box_travels_on_a_default_stack() {
         .join()
         .unwrap();
 }
+
+#[test]
+fn a_map_whose_keys_have_names_inside_is_counted() {
+    wire! {
+        #[derive(Eq, Hash)]
+        enum Side { Left, Right(u32) }
+        #[derive(Eq, Hash)]
+        struct Place { row: u32, side: Side }
+    }
+    fn check<K: Wire + Eq + std::hash::Hash>(key: impl Fn(u32) -> K) {
+        let map: HashMap<K, Option<Row>> = (0..30_000).map(|number| (key(number), None)).collect();
+        refused_within::<HashMap<K, Option<Row>>>(Codec::Named, &encode(&map, Codec::Named), SMALL);
+    }
+    check(Side::Right);
+    check(|row| Place { row, side: Side::Left });
+}

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus::local::LocalHistogram;
@@ -65,9 +66,8 @@ struct Tally {
 /// One call in flight. If it is dropped before [`end`](Self::end), it counts as cancelled.
 pub struct Measured {
     metrics: CallMetrics,
-    start: Instant,
-    end: Option<Instant>,
-    failure: Option<(ErrorKind, Outcome)>,
+    /// `None` once it has been counted.
+    start: Option<Instant>,
 }
 
 /// Adds every tally to its series.
@@ -163,7 +163,7 @@ impl CallMetrics {
     #[inline]
     pub fn measure(self, start: Instant) -> Measured {
         self.method.tallies.get().lock().started += 1;
-        Measured { metrics: self, start, end: None, failure: Some((ErrorKind::Cancelled, Outcome::Unknown)) }
+        Measured { metrics: self, start: Some(start) }
     }
 
     /// Counts a call that was turned away before it began.
@@ -208,15 +208,8 @@ impl Tally {
 }
 
 impl Measured {
-    pub fn end(mut self, at: Instant, failure: Option<(ErrorKind, Outcome)>) {
-        self.end = Some(at);
-        self.failure = failure;
-    }
-}
-
-impl Drop for Measured {
-    fn drop(&mut self) {
-        let took = self.end.unwrap_or_else(Instant::now) - self.start;
+    pub fn end(&mut self, took: Duration, failure: Option<(ErrorKind, Outcome)>) {
+        self.start = None;
         let mut tally = self.metrics.method.tallies.get().lock();
         tally.ended += 1;
         if let Some(caller) = self.metrics.caller {
@@ -224,8 +217,17 @@ impl Drop for Measured {
         }
         tally.seconds.observe(took.as_secs_f64());
         drop(tally);
-        if let Some((kind, outcome)) = self.failure {
+        if let Some((kind, outcome)) = failure {
             self.metrics.failed(kind, outcome);
+        }
+    }
+}
+
+impl Drop for Measured {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(start) = self.start {
+            self.end(start.elapsed(), Some((ErrorKind::Cancelled, Outcome::Unknown)));
         }
     }
 }

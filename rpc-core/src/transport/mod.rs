@@ -31,3 +31,5 @@ pub use rpc_codec::{Limits, Value, Values};
 pub use rpc_contract::MethodSpec;
 pub(crate) use structured::Formatted;
 pub use structured::{Body, Call, Format, Grant, Part, Protocol, Reply};
+
+pub use crate::wire::buffers::Buffer;

@@ -12,7 +12,7 @@ use rpc_contract::MethodSpec;
 
 use super::node::Node;
 use crate::wire::stream::{ItemSource, ReceivedItems};
-use crate::{CallId, Error, ErrorKind, Metadata, Result, Streaming};
+use crate::{CallId, Error, ErrorKind, Metadata, Result, Streaming, trace};
 
 /// Calls one node at a time. Discovery, balancing, health and the retry rule work as they do for HTTP.
 #[async_trait]
@@ -67,6 +67,11 @@ pub trait Format: Send + Sync + 'static {
     ) -> Result<bool> {
         *chunk = self.encode(method, part, &[item], limits)?.into();
         Ok(false)
+    }
+
+    /// What the spans of its calls have as `rpc.system`, in OpenTelemetry's conventions.
+    fn system(&self) -> &'static str {
+        trace::SYSTEM
     }
 
     /// Whether it is JSON, which a tool that has no trait can write and read.

@@ -1,96 +1,135 @@
-//! Reuses the buffers that large messages are read into.
+//! Reuses the buffers of large messages.
 //!
 //! An allocator gives large freed blocks back to the kernel, and faulting them in again costs more than the read that
 //! fills them: calls of 1 MiB are a third slower without this. So the process keeps some while large messages keep
-//! coming, and frees them all once none has come for a second or the last connection has closed.
+//! coming, and frees them all once none has come for a second.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+
+use super::frame::BULK;
 
 const MOST_BUFFERS: usize = 128;
 const MOST_BYTES: usize = 64 * 1024 * 1024;
 const KEPT_FOR: Duration = Duration::from_secs(1);
 
 static POOL: Mutex<Pool> =
-    Mutex::new(Pool { spare: VecDeque::new(), bytes: 0, handles: 0, last_taken: None });
+    Mutex::new(Pool { spare: VecDeque::new(), bytes: 0, is_open: false, was_used: false });
 
 struct Pool {
     /// The most recently used is last.
     spare: VecDeque<Vec<u8>>,
     bytes: usize,
-    handles: usize,
-    /// `None` after a trim. A buffer that comes back then is freed, since no connection may be left to trim again.
-    last_taken: Option<Instant>,
+    /// Whether a thread is waiting to free the spare buffers. Without one, none is kept.
+    is_open: bool,
+    /// Whether a buffer has been asked for since that thread last looked.
+    was_used: bool,
 }
 
-/// One connection's handle on the pool.
-pub struct BufferPool(());
+/// A buffer for one message. If it is large, its memory is kept for the next large message.
+///
+/// ```
+/// let mut buffer = rpc_core::transport::Buffer::with_capacity(1 << 20);
+/// buffer.resize(1 << 20, b'x');
+/// assert_eq!(buffer.freeze().len(), 1 << 20);
+/// ```
+#[derive(Debug, Default)]
+pub struct Buffer {
+    bytes: Vec<u8>,
+    is_pooled: bool,
+}
 
-/// Goes back to the pool when the last `Bytes` that shares it is dropped.
-struct Lent(Vec<u8>);
-
-impl BufferPool {
-    pub fn new() -> Self {
-        POOL.lock().handles += 1;
-        Self(())
-    }
-
-    /// An empty buffer for `len` bytes. A user may keep it, so it is never much larger than that.
-    pub fn take(&self, len: usize) -> Vec<u8> {
-        let mut pool = POOL.lock();
-        pool.last_taken = Some(Instant::now());
-        let fits = pool.spare.iter().rposition(|buffer| (len..=len + len / 4).contains(&buffer.capacity()));
-        let buffer = fits.and_then(|index| pool.spare.remove(index));
-        pool.bytes -= buffer.as_ref().map_or(0, Vec::capacity);
-        drop(pool);
+impl Buffer {
+    /// An empty buffer with room for `len` bytes, and not much more.
+    pub fn with_capacity(len: usize) -> Self {
+        if len < BULK {
+            return Self { bytes: Vec::with_capacity(len), is_pooled: false };
+        }
+        let spare = POOL.lock().take(len);
         // Pages that are reserved and never written cost nothing, so a false length gains a peer nothing.
-        buffer.unwrap_or_else(|| Vec::with_capacity(len + len / 16))
+        Self { bytes: spare.unwrap_or_else(|| Vec::with_capacity(len + len / 16)), is_pooled: true }
     }
 
-    pub fn lend(&self, buffer: Vec<u8>) -> Bytes {
-        Bytes::from_owner(Lent(buffer))
-    }
-
-    /// Frees the spare buffers if they are no longer wanted. Every connection calls this now and then.
-    pub fn trim(&self) {
-        let mut pool = POOL.lock();
-        if pool.handles == 0 || pool.last_taken.is_some_and(|taken| taken.elapsed() > KEPT_FOR) {
-            pool.bytes = 0;
-            pool.last_taken = None;
-            let spare = std::mem::take(&mut pool.spare);
-            drop(pool);
-            drop(spare);
+    /// Its content. Whoever gets it may keep it, so a buffer that is mostly empty is copied from and not shared.
+    pub fn freeze(mut self) -> Bytes {
+        if !self.is_pooled {
+            std::mem::take(&mut self.bytes).into()
+        } else if self.len() < self.capacity() / 2 {
+            Bytes::copy_from_slice(&self)
+        } else {
+            Bytes::from_owner(self)
         }
     }
 }
 
-impl Drop for BufferPool {
-    fn drop(&mut self) {
-        POOL.lock().handles -= 1;
-        self.trim();
+impl Deref for Buffer {
+    type Target = Vec<u8>;
+
+    fn deref(&self) -> &Vec<u8> {
+        &self.bytes
     }
 }
 
-impl AsRef<[u8]> for Lent {
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut Vec<u8> {
+        &mut self.bytes
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.bytes
     }
 }
 
-impl Drop for Lent {
+impl Drop for Buffer {
     fn drop(&mut self) {
-        let mut pool = POOL.lock();
-        if pool.last_taken.is_none() {
+        if self.is_pooled {
+            POOL.lock().give_back(std::mem::take(&mut self.bytes));
+        }
+    }
+}
+
+impl Pool {
+    fn take(&mut self, len: usize) -> Option<Vec<u8>> {
+        self.was_used = true;
+        if !self.is_open {
+            // A plain thread, since the runtime that asks may stop first.
+            self.is_open =
+                std::thread::Builder::new().name("rpc-buffers".into()).spawn(free_when_unused).is_ok();
+        }
+        let fits =
+            self.spare.iter().rposition(|buffer| (len..=len + len / 4).contains(&buffer.capacity()))?;
+        self.spare.remove(fits).inspect(|buffer| self.bytes -= buffer.capacity())
+    }
+
+    fn give_back(&mut self, mut buffer: Vec<u8>) {
+        if !self.is_open {
             return;
         }
-        self.0.clear();
-        pool.bytes += self.0.capacity();
-        pool.spare.push_back(std::mem::take(&mut self.0));
-        while pool.bytes > MOST_BYTES || pool.spare.len() > MOST_BUFFERS {
-            pool.bytes -= pool.spare.pop_front().map_or(0, |oldest| oldest.capacity());
+        buffer.clear();
+        self.bytes += buffer.capacity();
+        self.spare.push_back(buffer);
+        while self.bytes > MOST_BYTES || self.spare.len() > MOST_BUFFERS {
+            self.bytes -= self.spare.pop_front().map_or(0, |oldest| oldest.capacity());
         }
     }
+}
+
+fn free_when_unused() {
+    let mut pool = POOL.lock();
+    while std::mem::take(&mut pool.was_used) {
+        drop(pool);
+        std::thread::sleep(KEPT_FOR);
+        pool = POOL.lock();
+    }
+    pool.is_open = false;
+    pool.bytes = 0;
+    let spare = std::mem::take(&mut pool.spare);
+    drop(pool);
+    drop(spare);
 }

@@ -160,6 +160,7 @@ impl fmt::Display for Target {
 }
 
 impl CallHead<&Metadata> {
+    #[inline(always)]
     pub fn write(&self, address: Address<&Target>, codec: Codec, out: &mut Vec<u8>) {
         match address {
             Address::Bound(binding) => out.put_u16_le(binding),
@@ -183,6 +184,7 @@ impl CallHead<&Metadata> {
 
 impl CallHead {
     /// Reads a whole call: its target, its head and its arguments.
+    #[inline(always)]
     pub fn read(mut message: Bytes) -> Result<(Address<Target>, Self, Encoded)> {
         let input = &mut message;
         let address = match u16::from_le_bytes(take(input)?) {
@@ -190,11 +192,10 @@ impl CallHead {
             binding => Address::Bound(binding),
         };
         let call_id = CallId(take(input)?);
-        let micros = u64::from_le_bytes(take(input)?);
+        let [micros @ .., flags, codec_byte, pairs] = take::<11>(input)?;
+        let (micros, codec) = (u64::from_le_bytes(micros), codec(codec_byte)?);
         let timeout = (micros != NO_TIMEOUT).then(|| Duration::from_micros(micros));
-        let [flags] = take(input)?;
-        let codec = codec(input)?;
-        let head = Self { call_id, timeout, repeat: flags & 1 != 0, metadata: metadata(input)? };
+        let head = Self { call_id, timeout, repeat: flags & 1 != 0, metadata: metadata(input, pairs)? };
         Ok((address, head, Encoded { codec, bytes: message }))
     }
 }
@@ -272,6 +273,7 @@ impl Reply<Payload> {
     }
 
     /// Splits into a writer of the head, and the payload that follows it.
+    #[inline(always)]
     pub fn into_parts(self) -> (impl FnOnce(&mut Vec<u8>), Option<Payload>) {
         let Self { mut metadata, status } = self;
         let (code, in_doubt, payload, error) = match status {
@@ -306,9 +308,10 @@ impl Reply<Payload> {
 }
 
 impl Reply<Encoded> {
+    #[inline(always)]
     pub fn read(mut input: Bytes) -> Result<Self> {
-        let [code, flags] = take(&mut input)?;
-        let (codec, mut metadata) = (codec(&mut input)?, metadata(&mut input)?);
+        let [code, flags, codec_byte, pairs] = take(&mut input)?;
+        let (codec, mut metadata) = (codec(codec_byte)?, metadata(&mut input, pairs)?);
         let status = match code {
             0 => Status::Value(Encoded { codec, bytes: input }),
             1 => {
@@ -354,11 +357,12 @@ pub fn read_error(mut input: Bytes) -> Result<Error> {
     Ok(error.with_doubt(flags & 1 != 0 && outcome != Outcome::Unknown).with_relayed(flags & 2 != 0))
 }
 
-fn codec(input: &mut Bytes) -> Result<Codec> {
-    let [byte] = take(input)?;
+#[inline]
+fn codec(byte: u8) -> Result<Codec> {
     Codec::from_byte(byte).ok_or_else(|| protocol_error(format_args!("unknown codec {byte}")))
 }
 
+#[inline]
 pub fn take<const N: usize>(input: &mut Bytes) -> Result<[u8; N]> {
     let bytes = *input.first_chunk().ok_or_else(cut_short)?;
     input.advance(N);
@@ -405,6 +409,7 @@ fn name(input: &mut Bytes) -> Result<String> {
     text(input, 255)
 }
 
+#[inline]
 fn put_metadata(out: &mut Vec<u8>, metadata: &Metadata) {
     out.push(metadata.entries().len() as u8);
     for entry in metadata.entries() {
@@ -414,9 +419,13 @@ fn put_metadata(out: &mut Vec<u8>, metadata: &Metadata) {
     }
 }
 
-fn metadata(input: &mut Bytes) -> Result<Metadata> {
+#[inline]
+fn metadata(input: &mut Bytes, count: u8) -> Result<Metadata> {
+    if count == 0 { Ok(Metadata::new()) } else { pairs(input, count) }
+}
+
+fn pairs(input: &mut Bytes, count: u8) -> Result<Metadata> {
     let mut metadata = Metadata::new();
-    let [count] = take(input)?;
     for _ in 0..count {
         let [flags] = take(input)?;
         metadata.put(Entry {

@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use rpc_codec::Payload;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::envelope::{Status, UserFailure};
+use super::frame::BULK;
 use crate::{Error, ErrorKind, Outcome, Result};
 
 /// The content type of a call and of its answer.
@@ -20,6 +21,11 @@ pub const TIMEOUT_HEADER: &str = "rpc-timeout-ms";
 /// Metadata travels in headers whose names start with this.
 pub const METADATA_PREFIX: &str = "rpc-meta-";
 
+/// How far into a large request its `args` may begin, for the rest to be left unread.
+const LONGEST_HEAD: usize = 1024;
+
+const SPACE: [char; 4] = [' ', '\t', '\n', '\r'];
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `service`, `version`, `method` and `args`")]
 pub struct Call<'a> {
@@ -29,8 +35,9 @@ pub struct Call<'a> {
     pub version: Cow<'a, str>,
     #[serde(borrow)]
     pub method: Cow<'a, str>,
-    #[serde(borrow)]
-    pub args: Option<&'a RawValue>,
+    /// The text of the arguments, which is empty if there are none. It may not be JSON.
+    #[serde(borrow, default, deserialize_with = "text_of_value")]
+    pub args: &'a str,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,9 +62,31 @@ impl<'a> Call<'a> {
         let bad = |problem| Error::new(ErrorKind::BadRequest, problem);
         let text =
             str::from_utf8(body).map_err(|error| bad(format!("the request must be UTF-8: {error}")))?;
-        serde_json::from_str(text.strip_prefix('\u{feff}').unwrap_or(text))
-            .map_err(|error| bad(format!("the request is not a call in JSON: {error}")))
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        if text.len() >= BULK
+            && let Some(call) = Self::ending_in_arguments(text)
+        {
+            return Ok(call);
+        }
+        serde_json::from_str(text).map_err(|error| bad(format!("the request is not a call in JSON: {error}")))
     }
+
+    /// Finding the end of large arguments takes a fifth as long as the whole call. If the other three members come before
+    /// them, they can only end where the request does, and decoding them shows whether that is so.
+    fn ending_in_arguments(text: &'a str) -> Option<Self> {
+        const KEY: &str = r#""args""#;
+        let head = &text[..text[..text.floor_char_boundary(LONGEST_HEAD)].find(KEY)? + KEY.len()];
+        let args =
+            text[head.len()..].trim_matches(SPACE).strip_prefix(':')?.strip_suffix('}')?.trim_matches(SPACE);
+        let without_args = format!("{head}:null}}");
+        let Call { service, version, method, .. } = serde_json::from_str(&without_args).ok()?;
+        let [service, version, method] = [service, version, method].map(|name| name.into_owned().into());
+        (!args.is_empty()).then_some(Self { service, version, method, args })
+    }
+}
+
+fn text_of_value<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'de str, D::Error> {
+    Ok(<Option<&RawValue>>::deserialize(deserializer)?.map_or("", RawValue::get))
 }
 
 pub fn has_type(headers: &HeaderMap, wanted: &str) -> bool {

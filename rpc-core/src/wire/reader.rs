@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio_util::io::poll_read_buf;
 
-use super::buffers::BufferPool;
+use super::buffers::Buffer;
 use super::errors::protocol_error;
 use super::frame::{BULK, CHUNK, HEADER, Header, Kind};
 use super::io::ReadHalf;
@@ -35,27 +35,18 @@ pub struct Reader {
     /// The one message that may be between two of its chunks.
     paused: Option<Partial>,
     received: u64,
-    pool: BufferPool,
 }
 
 struct Partial {
     header: Header,
     missing: usize,
     /// `None` when discarded.
-    body: Option<Vec<u8>>,
+    body: Option<Buffer>,
 }
 
 impl Reader {
     pub fn new(io: ReadHalf, unread: &[u8]) -> Self {
-        Self {
-            io,
-            buffer: unread.into(),
-            read_size: READ_SIZES.0,
-            filling: None,
-            paused: None,
-            received: 0,
-            pool: BufferPool::new(),
-        }
+        Self { io, buffer: unread.into(), read_size: READ_SIZES.0, filling: None, paused: None, received: 0 }
     }
 
     /// The next event. An error, the end of the stream included, ends the connection.
@@ -83,10 +74,8 @@ impl Reader {
         }
     }
 
-    /// Gives how many bytes have ever been read. The connection's owner calls this at every tick, which also frees
-    /// the buffers of large messages once those have stopped coming.
-    pub fn tick(&self) -> u64 {
-        self.pool.trim();
+    /// How many bytes have ever been read.
+    pub fn received(&self) -> u64 {
         self.received
     }
 
@@ -103,7 +92,7 @@ impl Reader {
                 let count = wanted.min(self.buffer.len());
                 if let Some(body) = &mut partial.body {
                     if body.capacity() == 0 {
-                        *body = self.pool.take(partial.missing + SPILL);
+                        *body = Buffer::with_capacity(partial.missing + SPILL);
                     }
                     body.extend_from_slice(&self.buffer[..count]);
                 }
@@ -116,7 +105,7 @@ impl Reader {
                     }
                     Partial { missing: 1.., .. } => self.paused = Some(partial),
                     Partial { header, body: Some(body), .. } => {
-                        return Ok(Some(Event::Message(header, self.pool.lend(body))));
+                        return Ok(Some(Event::Message(header, body.freeze())));
                     }
                     Partial { body: None, .. } => {}
                 }
@@ -141,13 +130,14 @@ impl Reader {
                 if self.buffer.len() < HEADER + header.len {
                     return Ok(None);
                 }
-                self.buffer.advance(HEADER);
-                return Ok(Some(Event::Message(header, self.buffer.split_to(header.len).freeze())));
+                let mut frame = self.buffer.split_to(HEADER + header.len).freeze();
+                frame.advance(HEADER);
+                return Ok(Some(Event::Message(header, frame)));
             } else {
                 self.buffer.advance(HEADER);
                 // Large bodies tend to come in runs, and what lands in the shared buffer must be copied.
                 self.read_size = READ_SIZES.0;
-                let partial = Partial { header, missing: header.len, body: Some(Vec::new()) };
+                let partial = Partial { header, missing: header.len, body: Some(Buffer::default()) };
                 self.filling = Some((partial, header.len.min(CHUNK)));
                 if header.len > CHUNK {
                     return match self.paused {
@@ -163,7 +153,7 @@ impl Reader {
         let io = std::pin::Pin::new(&mut self.io);
         if let Some((Partial { body: Some(body), missing, .. }, wanted)) = &mut self.filling {
             let end = body.len() + *wanted;
-            let read = ready!(poll_read_buf(io, cx, &mut body.limit(*wanted + SPILL)))?;
+            let read = ready!(poll_read_buf(io, cx, &mut (&mut **body).limit(*wanted + SPILL)))?;
             let kept = read.min(*wanted);
             if let Some(spill) = body.get(end..) {
                 self.buffer.extend_from_slice(spill);

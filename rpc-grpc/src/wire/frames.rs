@@ -2,10 +2,11 @@
 
 use std::io::{Read, Write};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, Bytes};
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
+use rpc_core::transport::Buffer;
 use rpc_core::{Error, ErrorKind, Result};
 
 /// The flag and the length, before the length is known.
@@ -27,7 +28,7 @@ pub struct Deframer {
     gzip: bool,
     unread: Bytes,
     /// The start of a prefix or of a message that is not all here.
-    partial: BytesMut,
+    partial: Buffer,
     /// Whether the message that is being read is compressed, and its length.
     expected: Option<(bool, usize)>,
 }
@@ -79,7 +80,7 @@ fn gzip(message: &[u8]) -> Option<Vec<u8>> {
 
 impl Deframer {
     pub fn new(max_bytes: usize, gzip: bool) -> Self {
-        Self { max_bytes, gzip, unread: Bytes::new(), partial: BytesMut::new(), expected: None }
+        Self { max_bytes, gzip, unread: Bytes::new(), partial: Buffer::default(), expected: None }
     }
 
     /// Call it only once [`next`](Self::next) has given `None`.
@@ -132,8 +133,10 @@ impl Deframer {
         if self.unread.is_empty() {
             return None;
         }
+        if self.partial.is_empty() {
+            self.partial = Buffer::with_capacity(length);
+        }
         let missing = length - self.partial.len();
-        self.partial.reserve(missing);
         self.partial.extend_from_slice(&self.unread.split_to(missing.min(self.unread.len())));
         (self.partial.len() == length).then(|| std::mem::take(&mut self.partial).freeze())
     }

@@ -119,8 +119,8 @@ impl Callback {
             .with_correlation_id(pack.entries[0].id.to_string().into())
             .with_app_id(pack.program.as_deref().unwrap_or_default().into())
             .with_priority(pack.priority);
-        let message = Message::bare(pack.queue.clone(), properties, pack.encode());
-        let message = Message { expires: pack.deadline(), ..message };
+        let mut message = Message::bare(pack.queue.clone(), properties, pack.encode());
+        message.expires = pack.deadline();
         if !pack.is_large() {
             return message.publish(channel, MANDATORY).await.map(drop);
         }

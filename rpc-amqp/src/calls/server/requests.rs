@@ -70,7 +70,7 @@ impl Batch {
                 return Some(error);
             }
         };
-        // Each handler gets a task of its own from the provider, so a slow call delays no other's reply.
+        // The provider gives each handler that owes a reply a task of its own, so a slow call delays no other's.
         let serving: FuturesUnordered<_> = entries.into_iter().map(|entry| self.serve_entry(entry)).collect();
         serving.collect::<()>().await;
         None

@@ -13,6 +13,7 @@ use super::tokens::Tokens;
 use super::{number, view};
 use crate::depth::Depth;
 use crate::error::{CodecError, Result};
+use crate::forward::forward;
 use crate::json::NUMBER;
 use crate::meter::{Collection, Meter, RAW_VALUE, is_json_value};
 use crate::shape::Names;
@@ -153,15 +154,6 @@ impl<'de> Reader<'de> {
 /// The map of one entry in which serde_json's types expect their text.
 fn private_map<'de>(name: &'static str, text: &str) -> impl de::MapAccess<'de, Error = CodecError> {
     MapDeserializer::new(std::iter::once((name, text)))
-}
-
-macro_rules! forward {
-    ($($method:ident)* => $target:ident) => {$(
-        #[inline]
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-            self.$target(visitor)
-        }
-    )*};
 }
 
 impl<'de> Deserializer<'de> for &mut Reader<'de> {

@@ -1,12 +1,14 @@
 //! Reads the contents of lists, maps, structs, tuples and variants.
 
+use std::marker::PhantomData;
+
 use serde::de::value::BorrowedStrDeserializer;
-use serde::de::{self, DeserializeSeed, Deserializer, Visitor};
+use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, Visitor};
 
 use super::{Plain, Reader, Reading, Scanned, Source};
 use crate::error::{CodecError, Result};
 use crate::meter::Collection;
-use crate::protobuf::mapping::{Holds, OneOf, Tagging};
+use crate::protobuf::mapping::{Form, Holds, Message, OneOf, Tagging};
 use crate::protobuf::scan::Occurrences;
 use crate::shape::Names;
 
@@ -37,28 +39,50 @@ impl<'de> de::SeqAccess<'de> for Elements<'de> {
     }
 }
 
-/// The elements of a tuple.
-pub(super) struct Parts<'de> {
+/// The elements of a tuple, or the fields of a struct in their order.
+pub(super) struct Parts<'s, 'de> {
     pub reading: &'de Reading<'de>,
-    pub scanned: Scanned<'de>,
+    pub scanned: &'s Scanned<'de>,
     pub taken: usize,
 }
 
-impl<'de> de::SeqAccess<'de> for Parts<'de> {
+impl<'de> de::SeqAccess<'de> for Parts<'_, 'de> {
     type Error = CodecError;
 
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let index = self.taken;
-        if index == self.scanned.findings.len() {
-            return Ok(None);
-        }
         self.taken += 1;
         self.reading.meter.expect::<S::Value>();
-        self.reading
-            .required(&self.scanned, index)?
-            .read(seed)
-            .map(Some)
-            .map_err(|error| error.at_index(index))
+        let Some(plain) = self.scanned.plain(index) else { return self.decided(index, seed) };
+        match self.reading.plain(plain).read(seed) {
+            Ok(part) => Ok(Some(part)),
+            Err(error) => Err(locate(error, self.scanned.message, index)),
+        }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn next_element<T: Deserialize<'de>>(&mut self) -> Result<Option<T>> {
+        self.next_element_seed(PhantomData)
+    }
+}
+
+impl<'de> Parts<'_, 'de> {
+    #[inline(never)]
+    fn decided<S: DeserializeSeed<'de>>(&self, index: usize, seed: S) -> Result<Option<S::Value>> {
+        if index >= self.scanned.findings.len() {
+            return Ok(None);
+        }
+        let part = self.reading.required(self.scanned, index)?.read(seed);
+        part.map(Some).map_err(|error| locate(error, self.scanned.message, index))
+    }
+}
+
+#[cold]
+fn locate(error: CodecError, message: &Message, index: usize) -> CodecError {
+    match message.form {
+        Form::Struct => error.in_field(&message.slots[index].names[0]),
+        _ => error.at_index(index),
     }
 }
 
@@ -192,7 +216,7 @@ impl<'de> de::MapAccess<'de> for Fields<'de> {
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
         self.collection.value::<S::Value>(self.reading.meter)?;
         let value = match self.plain {
-            Some(plain) => Reader { some: plain.slot.optional, ..self.reading.value(plain.kind, plain.raw) },
+            Some(plain) => self.reading.plain(plain),
             None => self.value.ok_or_else(no_key)?,
         };
         value.read(seed).map_err(|error| error.in_field(self.name))

@@ -3,12 +3,15 @@
 //! The mapping already says what each value is, so any request could be answered by `deserialize_any`. The common ones
 //! have a short cut, which also keeps the code that is compiled for each user type small.
 
+use std::any::type_name;
+
 use serde::de::value::{BorrowedStrDeserializer, SeqDeserializer};
 use serde::de::{DeserializeSeed, Deserializer, Visitor};
 
 use super::containers::{Chosen, Elements, Entries, Fields, Parts};
 use super::{Reader, Scanned, Source};
 use crate::error::{CodecError, Result};
+use crate::forward::forward;
 use crate::meter::Collection;
 use crate::protobuf::mapping::{Form, Kind};
 use crate::protobuf::wire::Raw;
@@ -143,6 +146,12 @@ impl<'de> Reader<'de> {
         self.nested(|| visitor.visit_map(&mut fields))
     }
 
+    #[inline(always)]
+    fn visit_parts<V: Visitor<'de>>(self, mut scanned: Scanned<'de>, visitor: V) -> Result<V::Value> {
+        scanned.fill()?;
+        self.nested(|| visitor.visit_seq(Parts { reading: self.reading, scanned: &scanned, taken: 0 }))
+    }
+
     #[inline]
     fn visit_sequence<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         let reading = self.reading;
@@ -160,15 +169,6 @@ impl<'de> Reader<'de> {
         reading.meter.bytes::<V::Value>(bytes.len())?;
         SeqDeserializer::new(bytes.iter().copied()).deserialize_any(visitor)
     }
-}
-
-macro_rules! forward {
-    ($($method:ident)* => $target:ident) => {$(
-        #[inline]
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-            self.$target(visitor)
-        }
-    )*};
 }
 
 impl<'de> Deserializer<'de> for Reader<'de> {
@@ -273,9 +273,7 @@ impl<'de> Deserializer<'de> for Reader<'de> {
     fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
         self.reading.meter.build::<V::Value>()?;
         let Source::Value(Kind::Message(_), _) = self.source else { return self.visit_sequence(visitor) };
-        let mut parts = Parts { reading: self.reading, scanned: self.message()?, taken: 0 };
-        parts.scanned.fill()?;
-        self.nested(|| visitor.visit_seq(&mut parts))
+        self.visit_parts(self.message()?, visitor)
     }
 
     fn deserialize_tuple_struct<V: Visitor<'de>>(
@@ -301,8 +299,17 @@ impl<'de> Deserializer<'de> for Reader<'de> {
     }
 
     #[inline]
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &'static str, _: Names, visitor: V) -> Result<V::Value> {
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        fields: Names,
+        visitor: V,
+    ) -> Result<V::Value> {
         self.reading.meter.build::<V::Value>()?;
+        let scanned = self.message()?;
+        if scanned.message.fills_in_order(fields, type_name::<V>()) {
+            return self.visit_parts(scanned, visitor);
+        }
         self.visit_fields(Collection::INLINE, visitor)
     }
 

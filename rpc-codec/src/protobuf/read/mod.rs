@@ -10,7 +10,7 @@ use serde::de::{Deserialize, DeserializeSeed};
 
 use super::mapping::{Conversion, Field, Form, Holds, Kind, Mapping, Message, Slot, Variant};
 use super::scan::{Findings, Found, Occurrences, scan};
-use super::wire::Raw;
+use super::wire::{Raw, take_field};
 use crate::depth::Depth;
 use crate::error::{CodecError, Result};
 use crate::json;
@@ -72,6 +72,7 @@ impl<'de> Reading<'de> {
     pub(crate) fn slot(&'de self, scanned: &Scanned<'de>, index: usize) -> Result<Option<Reader<'de>>> {
         let (slot, found) = (&scanned.message.slots[index], &scanned.findings[index]);
         let source = match &slot.holds {
+            _ if found.count == 0 && slot.skippable => return Ok(None),
             Holds::List(field, _) => Source::List(Occurrences::new(field, found, scanned.bytes)),
             Holds::Map(field) => Source::Map(Occurrences::new(field, found, scanned.bytes)),
             _ if found.count == 0 => return Ok(self.absent(slot)),
@@ -88,7 +89,7 @@ impl<'de> Reading<'de> {
     }
 
     /// As [`slot`](Self::slot), where serde has no default to offer.
-    #[inline]
+    #[inline(never)]
     fn required(&'de self, scanned: &Scanned<'de>, index: usize) -> Result<Reader<'de>> {
         self.slot(scanned, index)?.ok_or_else(|| {
             let Slot { names, holds, .. } = &scanned.message.slots[index];
@@ -132,10 +133,20 @@ impl<'de> Reading<'de> {
     fn joined(&self, mut parts: Occurrences<'de>) -> Result<Raw<'de>> {
         let mut bytes = Vec::new();
         while let Some(part) = parts.next()? {
+            // A part that is cut short must not be completed by the next.
+            let mut rest = part.bytes;
+            while !rest.is_empty() {
+                take_field(&mut rest)?;
+            }
             self.meter.add(2 * part.bytes.len())?;
             bytes.extend_from_slice(part.bytes);
         }
         Ok(Raw { bits: 0, bytes: self.arena.alloc_slice_copy(&bytes) })
+    }
+
+    #[inline(always)]
+    fn plain(&'de self, Plain { slot, kind, raw }: Plain<'de>) -> Reader<'de> {
+        Reader { some: slot.optional, ..self.value(kind, raw) }
     }
 
     #[inline]
@@ -166,11 +177,10 @@ impl<'de> Scanned<'de> {
         let (slot, found) = (self.message.slots.get(index)?, self.findings.get(index)?);
         let Holds::One(Field { kind, .. }) = &slot.holds else { return None };
         let is_plain = found.count == 1 || (found.count == 0 && slot.implicit && slot.zero.is_some());
-        (is_plain && !matches!(kind, Kind::Enum(_))).then(|| Plain {
-            slot,
-            kind,
-            raw: found.last(self.bytes),
-        })
+        if !is_plain || matches!(kind, Kind::Enum(_)) {
+            return None;
+        }
+        Some(Plain { slot, kind, raw: found.last(self.bytes) })
     }
 
     pub(crate) fn fill(&mut self) -> Result<()> {
@@ -196,16 +206,31 @@ impl<'de> Reader<'de> {
 
     /// Every value reaches serde through here.
     #[inline(always)]
-    fn read<S: DeserializeSeed<'de>>(mut self, seed: S) -> Result<S::Value> {
-        if let Source::Value(Kind::Message(_) | Kind::Json(_), _) = self.source
-            && let Some(text) = self.unwrap()?
-        {
-            return json::read_whole(seed, text, self.reading.depth.clone(), self.reading.meter);
+    fn read<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value> {
+        if self.may_be_wrapped() { self.read_wrapped(seed) } else { seed.deserialize(self) }
+    }
+
+    #[inline(never)]
+    fn read_wrapped<S: DeserializeSeed<'de>>(mut self, seed: S) -> Result<S::Value> {
+        match self.unwrap()? {
+            Some(text) => json::read_whole(seed, text, self.reading.depth.clone(), self.reading.meter),
+            None => seed.deserialize(self),
         }
-        seed.deserialize(self)
+    }
+
+    #[inline(always)]
+    fn may_be_wrapped(&self) -> bool {
+        match self.source {
+            Source::Value(Kind::Message(index), _) => {
+                self.reading.mapping.messages[*index].form == Form::Wrapper
+            }
+            Source::Value(kind, _) => matches!(kind, Kind::Json(_)),
+            _ => false,
+        }
     }
 
     /// Goes inside any wrappers. Gives the value's text if it travels as JSON.
+    #[inline(never)]
     fn unwrap(&mut self) -> Result<Option<&'de str>> {
         let reading = self.reading;
         while !self.some {

@@ -53,6 +53,12 @@ impl<'w, 'm> Elements<'w, 'm> {
         self.written += 1;
         self.writing.output.check_room(0)
     }
+
+    #[inline]
+    fn close(self) -> Result<()> {
+        self.writing.depth.leave(1);
+        Ok(())
+    }
 }
 
 /// A struct, or a map, which is also how a struct with `flatten` writes itself.
@@ -65,6 +71,10 @@ pub(crate) struct Members<'w, 'm> {
     /// The messages around a tagged variant.
     outer: Vec<Level<'m>>,
     written: usize,
+    /// How many required slots have been written.
+    required: usize,
+    /// The first key that no slot has.
+    unread: Option<Box<str>>,
 }
 
 #[derive(Clone, Copy)]
@@ -76,7 +86,9 @@ struct Level<'m> {
 
 /// What the value of a struct's key is.
 enum Member<'m> {
-    Value(Place<'m>),
+    Slot(&'m Slot),
+    /// The content of a flattened variant.
+    Variant(&'m Field),
     Tag(&'m OneOf),
     /// A field that the type writes and does not read.
     Unread,
@@ -96,7 +108,7 @@ impl<'m> Writing<'m> {
 }
 
 impl<'w, 'm> Members<'w, 'm> {
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn new(writing: &'w mut Writing<'m>, place: Place<'m>) -> Result<Self> {
         writing.depth.enter()?;
         let (entries, message) = match place {
@@ -107,19 +119,15 @@ impl<'w, 'm> Members<'w, 'm> {
             _ => return Err(unexpected("a struct or a map")),
         };
         let level = Level { message, open: writing.open.len() };
-        Ok(Self { writing, entries, level, outer: Vec::new(), written: 0 })
+        Ok(Self { writing, entries, level, outer: Vec::new(), written: 0, required: 0, unread: None })
     }
 
-    #[inline]
-    fn member(&mut self, name: &str) -> Member<'m> {
+    /// Fields nearly always come in the order of the slots.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn next_slot(&mut self, name: &str) -> Option<&'m Slot> {
         self.written += 1;
-        // Fields nearly always come in the order of the slots.
-        match self.level.message.slots.get(self.written - 1) {
-            Some(slot) if slot.names[0] == name && !matches!(slot.holds, Holds::OneOf(_)) => {
-                Member::Value(Place::of(slot))
-            }
-            _ => self.search(name),
-        }
+        let slot = self.level.message.slots.get(self.written - 1)?;
+        (slot.names[0] == name && !matches!(slot.holds, Holds::OneOf(_))).then_some(slot)
     }
 
     /// A tagged variant's fields come together, so the first key that belongs further out closes it.
@@ -136,15 +144,56 @@ impl<'w, 'm> Members<'w, 'm> {
         Member::Unread
     }
 
-    #[inline]
-    fn value<T: Serialize + ?Sized>(&mut self, member: Member<'m>, value: &T) -> Result<()> {
-        let place = match member {
-            Member::Value(place) => place,
-            Member::Tag(_) => Place::Name,
-            Member::Unread => return Ok(()),
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn member<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Result<()> {
+        let written = match self.next_slot(name) {
+            Some(slot) => self.slot(slot, value),
+            None => self.member_out_of_order(name, value),
         };
-        self.writing.write(place, value)?;
-        if let Member::Tag(oneof) = member { self.open_variant(oneof) } else { Ok(()) }
+        within(written, name)
+    }
+
+    #[inline(never)]
+    fn member_out_of_order<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Result<()> {
+        match self.search(name) {
+            Member::Slot(slot) => self.slot(slot, value),
+            Member::Variant(field) => self.writing.write(Place::Value(field, Mode::Tagged), value),
+            Member::Tag(oneof) => {
+                self.writing.write(Place::Name, value)?;
+                self.open_variant(oneof)
+            }
+            Member::Unread => {
+                self.unread.get_or_insert_with(|| name.into());
+                Ok(())
+            }
+        }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn slot<T: Serialize + ?Sized>(&mut self, slot: &'m Slot, value: &T) -> Result<()> {
+        let before = self.writing.output.head.len();
+        self.required += usize::from(slot.required);
+        self.writing.write(Place::of(slot), value)?;
+        if slot.skippable && self.writing.output.head.len() == before {
+            return Err(CodecError::new(
+                "protobuf writes nothing for this value, so a reader would take the field's default",
+            ));
+        }
+        Ok(())
+    }
+
+    /// A key that no slot has is left out, as a reader by name would ignore it. But it may be a required field's other
+    /// name, and protobuf's zero would then hide the loss.
+    #[inline]
+    fn close(self) -> Result<()> {
+        self.writing.depth.leave(1);
+        let Some(name) = self.unread else { return Ok(()) };
+        let slots = &self.outer.first().unwrap_or(&self.level).message.slots;
+        if self.required < slots.iter().filter(|slot| slot.required).count() {
+            let problem = "which it does not read, and leaves out a field that it requires";
+            return Err(CodecError::new(format_args!("the type writes `{name}`, {problem}")));
+        }
+        Ok(())
     }
 
     fn open_variant(&mut self, oneof: &'m OneOf) -> Result<()> {
@@ -156,13 +205,12 @@ impl<'w, 'm> Members<'w, 'm> {
         Ok(())
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<()> {
         if self.entries.is_some() {
             return Err(unexpected("a struct"));
         }
-        let member = self.member(name);
-        within(self.value(member, value), name)
+        self.member(name, value)
     }
 }
 
@@ -170,10 +218,10 @@ fn member_of<'m>(slot: &'m Slot, name: &str) -> Option<Member<'m>> {
     let is_named = slot.names.iter().any(|known| known == name);
     match &slot.holds {
         Holds::OneOf(oneof) if oneof.tagging == Tagging::Flattened => {
-            Some(Member::Value(Place::Value(&oneof.variant(name)?.field, Mode::Tagged)))
+            Some(Member::Variant(&oneof.variant(name)?.field))
         }
         Holds::OneOf(oneof) if oneof.tagging == Tagging::Internal => is_named.then_some(Member::Tag(oneof)),
-        _ => is_named.then(|| Member::Value(Place::of(slot))),
+        _ => is_named.then_some(Member::Slot(slot)),
     }
 }
 
@@ -195,8 +243,7 @@ impl ser::SerializeMap for Members<'_, '_> {
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
         if self.entries.is_none() {
             let name = self.writing.name.clone();
-            let member = self.member(&name);
-            return within(self.value(member, value), &name);
+            return self.member(&name, value);
         }
         let place = Place::of(&self.level.message.slots[1]);
         self.writing.write(place, value).map_err(|error| error.at_index(self.written))?;
@@ -206,8 +253,7 @@ impl ser::SerializeMap for Members<'_, '_> {
     }
 
     fn end(self) -> Result<()> {
-        self.writing.depth.leave(1);
-        Ok(())
+        self.close()
     }
 }
 
@@ -217,15 +263,14 @@ macro_rules! containers {
             type Ok = ();
             type Error = CodecError;
 
-            #[inline]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn $method<T: Serialize + ?Sized>(&mut self, $($key: &'static str,)? value: &T) -> Result<()> {
                 self.$target($($key,)? value)
             }
 
             #[inline]
             fn end(self) -> Result<()> {
-                self.writing.depth.leave(1);
-                Ok(())
+                self.close()
             }
         }
     )*};

@@ -41,6 +41,7 @@ pub(crate) enum Place<'m> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
+#[repr(usize)] // A one-byte field makes every move of a `Place` piecewise and several times slower.
 pub(crate) enum Mode {
     Tagged,
     /// The same, but a zero is left out.
@@ -78,9 +79,22 @@ impl<'m> Writing<'m> {
         Self { mapping, output, depth, limits, open: SmallVec::new(), name: String::new() }
     }
 
-    /// Every value comes from serde through here.
-    #[inline]
-    pub(crate) fn write<T: Serialize + ?Sized>(&mut self, mut place: Place<'m>, value: &T) -> Result<()> {
+    /// Writes one value, and closes whatever fields it opens.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn write<T: Serialize + ?Sized>(&mut self, place: Place<'m>, value: &T) -> Result<()> {
+        match place {
+            // A number opens no field. Its size is known at compile time, so no larger type gets this second copy of its impl.
+            Place::Value(Field { kind: Kind::Bool | Kind::Integer(_) | Kind::F32 | Kind::F64, .. }, _)
+                if size_of_val(value) <= 8 =>
+            {
+                value.serialize(Writer { writing: self, place })
+            }
+            _ => self.write_any(place, value),
+        }
+    }
+
+    #[inline(never)]
+    fn write_any<T: Serialize + ?Sized>(&mut self, mut place: Place<'m>, value: &T) -> Result<()> {
         let open = self.open.len();
         if let Place::Value(Field { kind: Kind::Message(_), .. }, _) = place {
             place = self.open_wrappers(place);

@@ -23,6 +23,11 @@ impl<'w, 'm> Writer<'w, 'm> {
             self.writing.put_bits(field, mode, bits);
             return Ok(());
         }
+        self.byte_or_digits(value)
+    }
+
+    #[inline(never)]
+    fn byte_or_digits(self, value: i128) -> Result<()> {
         match (self.place, u8::try_from(value)) {
             (Place::Byte, Ok(byte)) => self.writing.output.head.push(byte),
             _ => self.digits(&value)?,
@@ -116,6 +121,7 @@ impl<'w, 'm> Serializer for Writer<'w, 'm> {
         self.serialize_str(value.encode_utf8(&mut [0; 4]))
     }
 
+    #[inline]
     fn serialize_str(self, value: &str) -> Result<()> {
         let Self { writing, place } = self;
         match place {
@@ -240,9 +246,9 @@ impl<'w, 'm> Serializer for Writer<'w, 'm> {
         Members::new(self.writing, self.place)
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn serialize_struct(self, _: &'static str, _: usize) -> Result<Members<'w, 'm>> {
-        self.serialize_map(None)
+        Members::new(self.writing, self.place)
     }
 
     fn serialize_struct_variant(

@@ -52,8 +52,18 @@ impl<'a> Attempt<'a> {
     #[inline]
     pub fn begin(call: &'a Call<'a>, node: &'a Node, number: u32, start: Instant) -> Self {
         let call_id = call.head.call_id.unwrap_or_else(CallId::random);
-        let span =
-            trace::attempt(call.span, call.method.remote.target(), call_id, number + 1, node.address());
+        let span = if call.span.is_disabled() {
+            Span::none()
+        } else {
+            trace::attempt(
+                call.span,
+                call.method.remote.target(),
+                call_id,
+                number + 1,
+                node.address(),
+                node.endpoint.system(),
+            )
+        };
         let traced = trace::with_trace(&span, &call.head.metadata);
         if call.route.service.tracks_load {
             node.load.begin();

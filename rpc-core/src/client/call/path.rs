@@ -8,7 +8,6 @@
 //! they see a call once and can never repeat it. Arguments are encoded below the pick, because the codec depends on
 //! the node.
 
-use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -55,7 +54,7 @@ async fn run_made_at(
     stream: Option<ItemSource>,
 ) -> Returned {
     let (method, start) = (route.method(number), Instant::now());
-    let measured = method.metrics.of(None).measure(start);
+    let mut measured = method.metrics.of(None).measure(start);
 
     let Scope { options, info, keys, .. } = Scope::current();
     let merged = options.map(|options| merge(&options, defaults, keys, key_depth, method));
@@ -87,8 +86,10 @@ async fn run_made_at(
             began: start,
             deadline,
         };
+        // glibc is quick only for blocks of up to 1 KiB, and a larger one slows the small ones that follow. In two boxes,
+        // a call stays below that.
         let limit = Deadline { runtime, start, stream, progress };
-        let result = limit.enforce(move || deadline, pin!(retry::run(&call))).await;
+        let result = limit.enforce(move || deadline, Box::pin(retry::run(&call)).as_mut()).await;
         match result {
             Ok(success) => (progress, Ok(success.response), success.at),
             Err(error) => {
@@ -128,13 +129,14 @@ async fn run_made_at(
     if let Some(failure) = failure {
         trace::record_failure(&span, failure);
     }
-    if method.warnings.may_apply(end - start, failure) {
+    let took = end - start;
+    if method.warnings.may_apply(took, failure) {
         let node = progress.deciding_node();
         let about =
             About { call_id: Some(call_id), caller: None, node: node.as_ref().map(|node| node.address()) };
-        method.warnings.ended(about, end - start, failure);
+        method.warnings.ended(about, took, failure);
     }
-    measured.end(end, failure.map(|failure| (failure.kind, failure.outcome)));
+    measured.end(took, failure.map(|failure| (failure.kind, failure.outcome)));
     returned
 }
 
@@ -157,6 +159,7 @@ fn merge(
 }
 
 /// Every error here is that of a call which ran.
+#[inline(always)]
 fn decode(body: Body, method: &RemoteMethod, limits: Limits, progress: &Progress) -> Result<Returned> {
     let (target, spec) = (method.target(), method.spec);
     let decoder = Decoder {

@@ -5,6 +5,7 @@ use parking_lot::Mutex;
 use rpc_codec::{Codec, Input, Limits, Parameters, Payload, Value, Values};
 
 use crate::wire::errors::codec_error;
+use crate::wire::frame::BULK;
 use crate::{ErrorKind, Result};
 
 /// Below this many bytes, the values cost no more to keep than their encoding.
@@ -16,7 +17,7 @@ pub enum Arguments {
 }
 
 /// Once the values are encoded, only their bytes are kept for another attempt. That frees their many small allocations
-/// on the thread that made them, while they are still in its cache, which is several times cheaper than after the reply.
+/// on the thread that made them, while they are still in its cache, which is cheaper than after the reply.
 pub struct TypedArguments(Mutex<Kept>);
 
 enum Kept {
@@ -53,7 +54,7 @@ impl TypedArguments {
         if keep_values || payload.len() < WORTH_RELEASING || matches!(*kept, Kept::Encoded(_)) {
             return Ok(payload);
         }
-        let payload = payload.into_shared();
+        let payload = if payload.len() < BULK { payload } else { payload.into_shared() };
         *kept = Kept::Encoded(payload.clone());
         Ok(payload)
     }

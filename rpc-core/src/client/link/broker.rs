@@ -7,8 +7,8 @@ use crate::Result;
 use crate::transport::{Attempt, Transport};
 use crate::wire::envelope::{CallHead, Reply, Status, open_standalone};
 
-pub async fn send(transport: &dyn Transport, request: &mut Request<'_>) -> Result<Response> {
-    request.refuse_streams(&transport.name())?;
+pub async fn send(transport: &dyn Transport, name: &str, request: &mut Request<'_>) -> Result<Response> {
+    request.refuse_streams(name)?;
     // A message may wait for a provider of any build.
     if request.codec.is_positional() {
         request.codec = Codec::Named;

@@ -13,7 +13,7 @@ use super::http::{Dialer, HttpEndpoint, JsonPaths, Peer};
 use super::request::{Request, Response};
 use super::structured::StructuredEndpoint;
 use crate::transport::{Node, Protocol, Transport};
-use crate::{Error, ErrorKind, Outcome, Result};
+use crate::{Error, ErrorKind, Outcome, Result, trace};
 
 pub enum Endpoint {
     /// One provider process. All its services share the connection.
@@ -52,6 +52,14 @@ impl Endpoint {
         }
     }
 
+    /// The `rpc.system` of its attempts' spans.
+    pub fn system(&self) -> &'static str {
+        match self {
+            Self::Structured(structured) => structured.protocol.format().system(),
+            _ => trace::SYSTEM,
+        }
+    }
+
     /// Whether calls can get there, as far as is known. What becomes of them there is the node's health, not this.
     #[inline]
     pub fn is_up(&self, now: Instant) -> bool {
@@ -80,7 +88,7 @@ impl Endpoint {
         let result = match self {
             Self::Http(http) => http.send(request).await,
             Self::Structured(structured) => Box::pin(structured.send(request)).await,
-            Self::Broker(transport, _) => Box::pin(broker::send(&**transport, request)).await,
+            Self::Broker(transport, name) => Box::pin(broker::send(&**transport, name, request)).await,
             Self::Unusable(_, error) => Err(error.clone()),
         };
         if result.as_ref().is_err_and(|error| error.outcome() == Outcome::NotRun) {

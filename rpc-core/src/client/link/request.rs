@@ -198,6 +198,7 @@ impl<'a> Request<'a> {
 }
 
 impl Response {
+    #[inline(always)]
     pub(super) fn new(reply: Reply<Encoded>, items: Option<Box<ItemReader>>) -> Result<Self> {
         let body = match (reply.status, items) {
             (Status::Value(value), _) => Body::Value(value),

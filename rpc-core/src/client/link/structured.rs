@@ -17,7 +17,7 @@ use crate::wire::stream::{Decoder, ReceivedItems};
 use crate::{Error, ErrorKind, Outcome, Printable, Result, Streaming};
 
 pub struct StructuredEndpoint {
-    protocol: Arc<dyn Protocol>,
+    pub protocol: Arc<dyn Protocol>,
     pub node: Node,
     /// There is no connection of ours to probe, so the next call after each ejection is the probe.
     pub ejection: Ejection,

@@ -176,7 +176,7 @@ impl Host {
     }
 
     /// Admits a binary request that travelled alone, and so has no streams.
-    pub fn open_binary(&self, message: Bytes, account: &Arc<Account>) -> Result<Job, Reply<Payload>> {
+    pub fn open_binary(&self, message: Bytes, account: &Arc<Account>) -> Result<Box<Job>, Reply<Payload>> {
         let read = open_standalone(message).and_then(CallHead::read).and_then(|call| match call {
             (Address::Inline(target), head, arguments) => Ok((target, head, arguments)),
             (Address::Bound(_), ..) => Err(protocol_error("a binding outside a connection")),
@@ -193,13 +193,13 @@ impl Host {
         extras: JsonExtras,
         lines: bool,
         account: &Arc<Account>,
-    ) -> Result<Job, Reply<Payload>> {
+    ) -> Result<Box<Job>, Reply<Payload>> {
         extras.metadata.check().map_err(|violation| refuse(violation.into()))?;
         let call = json::Call::parse(body).map_err(refuse)?;
         let route = self.table.find(&call.service, &call.version, &call.method).map_err(refuse)?;
         let binding =
             Binding::new(route, account, Expects { takes_stream: lines, ..Expects::JSON }).map_err(refuse)?;
-        let bytes = call.args.map(|args| body.slice_ref(args.get().as_bytes())).unwrap_or_default();
+        let bytes = body.slice_ref(call.args.as_bytes());
         let timeout = extras.timeout.or(binding.method().spec.timeout);
         let head = CallHead { call_id: CallId::random(), timeout, repeat: false, metadata: extras.metadata };
         binding.admit(head, Encoded { codec: Codec::Json, bytes }, Received::now())

@@ -21,7 +21,7 @@ use crate::provider::run::{Encoding, Method, Work, too_late};
 use crate::transport::{Format, Formatted};
 use crate::wire::envelope::{CallHead, Encoded, Expects, Reply, Status};
 use crate::wire::frame::BULK;
-use crate::{Error, ErrorKind, Result};
+use crate::{CallId, Error, ErrorKind, Result};
 
 /// How long a caller that names no deadline is taken to wait.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -78,13 +78,13 @@ impl Binding {
         &self.terms.route.method
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn admit(
         &self,
         head: CallHead,
         arguments: Encoded,
         received: Received,
-    ) -> Result<Job, Reply<Payload>> {
+    ) -> Result<Box<Job>, Reply<Payload>> {
         if arguments.codec.is_positional() && !(self.positional_arguments && arguments.codec.is_built_in()) {
             return Err(Status::Mismatch.into());
         }
@@ -93,38 +93,39 @@ impl Binding {
     }
 
     /// For a transport that has a format of its own.
-    pub fn admit_formatted(&self, head: CallHead, arguments: Bytes, format: Arc<dyn Format>) -> Result<Job> {
+    pub fn admit_formatted(
+        &self,
+        head: CallHead,
+        arguments: Bytes,
+        format: Arc<dyn Format>,
+    ) -> Result<Box<Job>> {
         let encoding =
             Encoding::Format(Formatted { format, method: self.method().spec, limits: self.method().limits });
         self.admit_encoded(head, arguments, encoding, Received::now())
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit_encoded(
         &self,
         mut head: CallHead,
         arguments: Bytes,
         encoding: Encoding,
         received: Received,
-    ) -> Result<Job> {
+    ) -> Result<Box<Job>> {
         let origin = &self.terms.payer.account.origin;
         let quick = self.is_quick(arguments.len());
         let permit = Permit::new(self.terms.clone(), arguments.len(), received.at);
+        let deadline = head.timeout.map(|timeout| after(received.at, timeout));
+        let call_id = head.call_id;
+        let refused = |error: &Error| self.report_refusal(call_id, &permit, error);
         let ticket = match &self.terms.route.store {
-            Some(store) => store.ticket(&mut head, &origin.name),
-            None => Ok(None),
+            Some(store) => store.ticket(&mut head, &origin.name).inspect_err(refused)?,
+            None => None,
         };
-        let entered = ticket.and_then(|ticket| Ok((ticket, self.enter(&head, &permit, quick, received)?)));
-        let (ticket, entry) = entered.inspect_err(|error| {
-            // A client that is told which store there is sends its call again, so nothing has failed.
-            if StoreId::announced_in(error).is_none() {
-                permit.metrics().refused(error.kind());
-                self.method().log_ending(head.call_id, origin, Duration::ZERO, Some(error.into()));
-            }
-        })?;
+        let entry = self.enter(&head, deadline, &permit, quick, received).inspect_err(refused)?;
         let head = Head {
             call_id: Some(head.call_id),
-            deadline: head.timeout.map(|timeout| after(received.at, timeout)),
+            deadline,
             metadata: head.metadata,
             origin: Some(origin.clone()),
             extensions: http::Extensions::new(),
@@ -132,6 +133,20 @@ impl Binding {
         let in_place_at = quick.then_some(received.now);
         let work = Work { arguments, encoding, input: None, on_start: None, left: None, in_place_at, ticket };
         Ok(Job::new(permit, entry, head, work))
+    }
+
+    #[cold]
+    fn report_refusal(&self, call_id: CallId, permit: &Permit, error: &Error) {
+        // A client that is told which store there is sends its call again, so nothing has failed.
+        if StoreId::announced_in(error).is_none() {
+            permit.metrics().refused(error.kind());
+            self.method().log_ending(
+                call_id,
+                &self.terms.payer.account.origin,
+                Duration::ZERO,
+                Some(error.into()),
+            );
+        }
     }
 
     /// A quick call is polled at once and nearly always ends then, so it is counted only if it doesn't. That way it
@@ -152,13 +167,14 @@ impl Binding {
     fn enter(
         &self,
         head: &CallHead,
+        deadline: Option<Instant>,
         permit: &Permit,
         quick: bool,
         received: Received,
     ) -> Result<Option<Entry>> {
         let Terms { route, payer, reply_size } = &*self.terms;
         self.check_caller(head)?;
-        if head.timeout.is_some_and(|timeout| timeout <= received.now - received.at) {
+        if deadline.is_some_and(|deadline| deadline <= received.now) {
             return Err(too_late());
         }
         if !quick {

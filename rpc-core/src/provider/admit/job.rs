@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use futures_util::FutureExt;
-use futures_util::future::Either;
 use parking_lot::Mutex;
 use rpc_codec::Payload;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tracing::Span;
 
 use super::charge::Charge;
 use super::permit::{Permit, Terms};
 use super::scheduler::{Entry, Turn};
 use crate::context::{Head, Origin};
-use crate::metrics::calls::CallMetrics;
+use crate::metrics::calls::{CallMetrics, Measured};
 use crate::provider::run::{self, Finished, Lease, Method, Movable, Parties, Work, abandoned, halted};
 use crate::provider::store::Ticket;
 use crate::warnings::{About, Warning};
@@ -24,6 +24,7 @@ use crate::wire::envelope::{Reply, Status};
 use crate::wire::stream::OutgoingItems;
 use crate::{CallId, Error, ErrorKind, Outcome, Result, trace};
 
+/// It is boxed from the start, since it is handed on several times before it runs.
 pub struct Job {
     permit: Permit,
     /// Where its turn will come from, if it has to wait for one.
@@ -43,15 +44,15 @@ pub struct Completed {
 }
 
 impl Job {
-    #[inline]
-    pub(super) fn new(permit: Permit, entry: Option<Entry>, head: Head, work: Work) -> Self {
+    #[inline(always)]
+    pub(super) fn new(permit: Permit, entry: Option<Entry>, head: Head, work: Work) -> Box<Self> {
         let mut queued = None;
         match entry {
             Some(Entry::Started(turn)) => permit.set_turn(turn),
             Some(Entry::Queued(turn)) => queued = Some(turn),
             None => {}
         }
-        Self { permit, queued, head, work }
+        Box::new(Self { permit, queued, head, work })
     }
 
     pub fn method(&self) -> &Method {
@@ -106,7 +107,7 @@ impl Job {
 
     /// Runs it for a caller that leaves by dropping this future. If the handler has started by then it goes on,
     /// unless it is `cancellable`.
-    pub async fn run_until_dropped(mut self) -> Completed {
+    pub async fn run_until_dropped(mut self: Box<Self>) -> Completed {
         let ended = if self.is_quick() {
             let mut running = self.run().boxed();
             match poll_fn(|cx| Poll::Ready(running.poll_unpin(cx))).await {
@@ -121,7 +122,7 @@ impl Job {
     }
 
     /// Answers a one-way call as soon as its handler starts, which is after the layers have let it through.
-    pub async fn accept(mut self) -> Completed {
+    pub async fn accept(mut self: Box<Self>) -> Completed {
         let (answer, answered) = oneshot::channel::<Completed>();
         let answer = Arc::new(Mutex::new(Some(answer)));
         let on_start = answer.clone();
@@ -138,7 +139,7 @@ impl Job {
                 (Some(answer), _) => _ = answer.send(completed),
                 // The caller has gone with a success, so the log is the only place left to say it.
                 (None, Some(error)) => {
-                    let about = About { call_id, caller: Some(terms.caller()), node: None };
+                    let about = About::served(call_id, terms.caller());
                     let text = format_args!("a one-way call failed as {}", error.kind());
                     terms.method().warnings.warn(Warning::OneWay, about, text);
                 }
@@ -150,53 +151,73 @@ impl Job {
 
     /// The provider owns the task that polls this: the job holds a charge, which a drain waits for, and it ends when
     /// the provider halts.
-    pub async fn run(self) -> Completed {
-        let Self { permit, queued, head, mut work } = self;
-        // With layers the handler may outlive the call, and keeps the permit until it ends.
-        let owner = if permit.method().layers.is_empty() {
-            Either::Left(permit)
-        } else {
-            Either::Right(Arc::new(permit))
+    pub async fn run(mut self: Box<Self>) -> Completed {
+        let mut running = Running::begin(&self.permit, &self.head, &self.work);
+        if let Some(queued) = self.queued.take()
+            && let Err(refusal) = Box::pin(wait_for_turn(&self.permit, queued, self.work.left.clone())).await
+        {
+            return running.end(&self.permit, refusal.into(), false);
+        }
+        if !self.permit.method().layers.is_empty() {
+            // The handler may outlive the call, and keeps the permit until it ends.
+            let permit = Arc::new(self.permit);
+            let finished = Box::pin(run::run_layered(&permit, self.head, self.work, &running.span)).await;
+            return running.end(&permit, finished, Arc::strong_count(&permit) > 1);
+        }
+        let (permit, span) = (&self.permit, &running.span);
+        let finished = match self.work.ticket.take() {
+            Some(ticket) => Box::pin(run::run_once(*ticket, permit, self.head, self.work, span)).await,
+            None => run::run(permit, self.head, self.work, span).await,
         };
-        let permit = match &owner {
-            Either::Left(permit) => permit,
-            Either::Right(permit) => permit,
-        };
-        let method = permit.method();
-        // An argument stream lifts the deadline.
-        let deadline = head.deadline.filter(|_| method.spec.input.is_none());
-        let measured = permit.metrics().measure(permit.received);
-        let call_id = head.call_id.unwrap_or_else(CallId::random);
-        let span = trace::serve(&method.target, call_id, &head.metadata, permit.caller());
+        running.end(permit, finished, false)
+    }
+}
 
-        let turn = match queued {
-            Some(queued) => Box::pin(wait_for_turn(permit, queued, work.left.clone())).await,
-            None => Ok(()),
-        };
-        let finished = match (turn, &owner) {
-            (Err(refusal), _) => refusal.into(),
-            (Ok(()), Either::Left(permit)) => match work.ticket.take() {
-                Some(ticket) => Box::pin(run::run_once(*ticket, permit, head, work, &span)).await,
-                None => run::run(permit, head, work, &span).await,
-            },
-            (Ok(()), Either::Right(permit)) => Box::pin(run::run_layered(permit, head, work, &span)).await,
-        };
+/// What is kept to report a call's end.
+struct Running {
+    call_id: CallId,
+    deadline: Option<Instant>,
+    measured: Measured,
+    span: Span,
+}
 
-        let Finished { reply, stream, at } = checked(finished);
+impl Running {
+    #[inline(always)]
+    fn begin(permit: &Permit, head: &Head, work: &Work) -> Self {
+        let (method, call_id) = (permit.method(), head.call_id.unwrap_or_else(CallId::random));
+        Self {
+            call_id,
+            deadline: head.deadline.filter(|_| method.keeps_deadline()),
+            measured: permit.metrics().measure(permit.received),
+            span: trace::serve(
+                &method.target,
+                call_id,
+                &head.metadata,
+                permit.caller(),
+                work.encoding.system(),
+            ),
+        }
+    }
+
+    #[inline(always)]
+    fn end(&mut self, permit: &Permit, mut finished: Finished, handler_lives_on: bool) -> Completed {
+        if !finished.reply.metadata.is_empty() {
+            check_metadata(&mut finished);
+        }
+        let (method, Finished { reply, stream, at }) = (permit.method(), finished);
         let at = at.unwrap_or_else(Instant::now);
         let (took, failure) = (at - permit.received, reply.status.failure());
         if let Some(failure) = failure {
-            trace::record_failure(&span, failure);
+            trace::record_failure(&self.span, failure);
         }
         if method.warnings.may_apply(took, failure) {
-            method.log_ending(call_id, permit.caller(), took, failure);
+            method.log_ending(self.call_id, permit.caller(), took, failure);
         }
-        measured.end(at, failure.map(|failure| (failure.kind, failure.outcome)));
-        let handler_lives_on = matches!(&owner, Either::Right(shared) if Arc::strong_count(shared) > 1);
+        self.measured.end(took, failure.map(|failure| (failure.kind, failure.outcome)));
         let reply_bytes =
             matches!(reply.status, Status::Value(_) | Status::UserError(..)).then(|| reply.payload_len());
         let charge = if handler_lives_on { None } else { permit.finish(reply_bytes, stream.is_some()) };
-        Completed { reply, stream, charge, at, deadline }
+        Completed { reply, stream, charge, at, deadline: self.deadline }
     }
 }
 
@@ -217,14 +238,12 @@ async fn wait_for_turn(
 }
 
 /// Replaces a reply whose metadata can't be sent.
-#[inline]
-fn checked(mut finished: Finished) -> Finished {
+fn check_metadata(finished: &mut Finished) {
     if let Err(violation) = finished.reply.metadata.check() {
         let verdict = finished.reply.status.verdict();
         let error = Error::new(ErrorKind::BadReply, violation.to_string());
-        finished = error.with_outcome(verdict.outcome).with_doubt(verdict.in_doubt).into();
+        *finished = error.with_outcome(verdict.outcome).with_doubt(verdict.in_doubt).into();
     }
-    finished
 }
 
 impl From<Reply<Payload>> for Completed {

@@ -122,8 +122,7 @@ impl Stuck for Terms {
         if stuck_for < STUCK {
             return Some(self);
         }
-        self.method()
-            .log_blocking(About { call_id: None, caller: Some(self.caller()), node: None }, stuck_for);
+        self.method().log_blocking(About::served(None, self.caller()), stuck_for);
         None
     }
 }
@@ -152,7 +151,10 @@ impl Lease for Permit {
         let expected = route.scheduler.reply_size.get();
         expected == 0
             || !route.meter.gates.iter().any(|gate| gate.is_backed_up())
-            || self.held.lock().turn.as_mut().is_none_or(|turn| turn.reserve_reply(payer, expected))
+            // Its open transaction would hold up other calls.
+            || route.method.spec.once
+            || self.held.lock().turn.as_ref().is_none_or(Turn::has_reply_room)
+            || payer.charge_for(Purpose::ExpectedReply).try_set_bytes(expected).is_ok()
     }
 
     /// The request's own bytes are dropped once it is decoded, so a call is charged the larger of the two.

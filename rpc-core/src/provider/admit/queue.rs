@@ -85,7 +85,7 @@ impl<T> FairQueue<T> {
     }
 
     pub fn push(&mut self, caller: u64, waiting: Waiting<T>, now: Instant) {
-        self.pace.get_or_insert(Pace { since: now, last: now, starts: 0.0, ends: 0.0 });
+        self.pace.get_or_insert(Pace::new(now));
         let line = self.lines.entry(caller).or_insert_with(|| Line { calls: VecDeque::new(), recent: 0 });
         if line.calls.is_empty() {
             self.turns.push_back(caller);
@@ -112,6 +112,11 @@ impl<T> FairQueue<T> {
             }
         }
         None
+    }
+
+    /// Forgets how fast the queue has moved, so that calls are judged only by how long they have waited.
+    pub fn restart_pace(&mut self, now: Instant) {
+        self.pace = Some(Pace::new(now));
     }
 
     /// A running call has ended.
@@ -195,6 +200,10 @@ impl<T> FairQueue<T> {
 }
 
 impl Pace {
+    fn new(now: Instant) -> Self {
+        Self { since: now, last: now, starts: 0.0, ends: 0.0 }
+    }
+
     /// Calls that wait for a thread move up at each start, and those that wait for a pool at each end.
     fn steps(&self) -> f64 {
         self.starts.max(self.ends)

@@ -50,7 +50,14 @@ struct State {
 enum Shortage {
     Threads,
     Handlers,
-    Memory { reply: usize, limit: usize },
+    Memory {
+        reply: usize,
+        limit: usize,
+    },
+    /// Nothing is short yet, but it could be if all the calls made replies this large.
+    SlowStart {
+        reply: usize,
+    },
 }
 
 /// Who wants a turn, and the memory that its reply is expected to take.
@@ -140,10 +147,16 @@ impl Scheduler {
         if bytes < BULK {
             return;
         }
-        let slow_start = &mut self.state.lock().slow_start;
-        // Starting again costs the window, so a reply that is only a little larger does not.
+        let State { slow_start, running, .. } = &mut *self.state.lock();
+        // A new slow start shrinks the window, so it takes a reply that is over a quarter larger.
         if slow_start.as_ref().is_none_or(|known| bytes > known.largest + known.largest / 4) {
-            *slow_start = Some(SlowStart::new(bytes, took(), self.byte_limit, Instant::now()));
+            *slow_start = Some(SlowStart::new(
+                bytes,
+                took(),
+                self.byte_limit,
+                running.saturating_sub(1),
+                Instant::now(),
+            ));
         }
     }
 
@@ -183,6 +196,10 @@ impl Scheduler {
             let limit = state.limit.as_ref().and_then(ConcurrencyLimit::get);
             let ahead = limit.map_or(0, |limit| state.running.saturating_sub(limit));
             let takes = state.limit.as_ref().and_then(ConcurrencyLimit::target).unwrap_or_default();
+            if matches!(state.shortage, Shortage::SlowStart { .. }) {
+                // The window doubles, so the pace so far says nothing about the wait.
+                state.queue.restart_pace(now);
+            }
             let refused = state.queue.review(now, ahead, takes, |waiter| waiter.turn.is_closed());
             let (shortage, at_rest) = (state.shortage, state.queue.is_at_rest());
             state.reviewer_runs = !at_rest;
@@ -232,7 +249,7 @@ impl Scheduler {
             && self.reply_size.get() < slow_start.largest
             && !slow_start.allows(running, now)
         {
-            state.shortage = Shortage::Memory { reply: slow_start.largest, limit: self.byte_limit };
+            state.shortage = Shortage::SlowStart { reply: slow_start.largest };
             return false;
         }
         true
@@ -276,9 +293,14 @@ impl Shortage {
         let what = match self {
             Self::Threads => "for a free thread".to_owned(),
             Self::Handlers => "behind the calls that queue inside this method's handler".to_owned(),
+            Self::SlowStart { reply } => {
+                format!(
+                    "while this method takes on calls gradually, since its replies can take {reply} bytes"
+                )
+            }
             Self::Memory { reply, limit } => {
                 format!(
-                    "for memory: this method's replies take up to {reply} bytes, under a limit of {limit} bytes in flight"
+                    "for memory: this method's replies take {reply} bytes, under a limit of {limit} bytes in flight"
                 )
             }
         };
@@ -291,10 +313,9 @@ impl Turn {
         self.began
     }
 
-    /// Whether the call has room for a reply of this size. One that started before such replies were expected has none yet.
-    pub fn reserve_reply(&mut self, payer: &Arc<Payer>, bytes: usize) -> bool {
-        let room = self.reply_room.get_or_insert_with(|| payer.charge_for(Purpose::ExpectedReply));
-        room.try_set_bytes(bytes.max(room.bytes())).is_ok()
+    /// A call that started before large replies were expected has none.
+    pub fn has_reply_room(&self) -> bool {
+        self.reply_room.is_some()
     }
 
     /// The call's first poll has ended without an answer, so it no longer keeps a thread.

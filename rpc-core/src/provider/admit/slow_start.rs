@@ -29,11 +29,12 @@ pub struct SlowStart {
 }
 
 impl SlowStart {
-    /// For a reply of `largest` bytes, which `took` this long to make, under a `limit` of bytes.
-    pub fn new(largest: usize, took: Duration, limit: usize, now: Instant) -> Self {
+    /// For a reply of `largest` bytes, which `took` this long to make, under a `limit` of bytes. The `others`
+    /// that are running keep their places.
+    pub fn new(largest: usize, took: Duration, limit: usize, others: usize, now: Instant) -> Self {
         let fitting = (limit / largest).max(1);
         let round = (2 * took).clamp(ROUND.0, ROUND.1);
-        Self { largest, fitting, round, window: fitting, holding: None, peak: (0, now) }
+        Self { largest, fitting, round, window: fitting + others, holding: None, peak: (0, now) }
     }
 
     /// Whether the next call would be allowed whatever the time.
@@ -90,7 +91,7 @@ mod tests {
     #[test]
     fn the_window_doubles_each_round_and_is_lost_when_it_goes_unused() {
         let start = Instant::now();
-        let mut slow_start = SlowStart::new(16 * MIB, Duration::from_millis(100), 256 * MIB, start);
+        let mut slow_start = SlowStart::new(16 * MIB, Duration::from_millis(100), 256 * MIB, 0, start);
         assert_eq!(growth(&mut slow_start, start, 7), [16, 16, 32, 32, 64, 64, 128]);
         assert_eq!(growth(&mut slow_start, start + Duration::from_secs(5), 1), [128]);
         assert_eq!(growth(&mut slow_start, start + Duration::from_secs(30), 1), [16]);
@@ -99,7 +100,7 @@ mod tests {
     #[test]
     fn short_bursts_do_not_open_the_window() {
         let start = Instant::now();
-        let mut slow_start = SlowStart::new(16 * MIB, Duration::from_millis(100), 256 * MIB, start);
+        let mut slow_start = SlowStart::new(16 * MIB, Duration::from_millis(100), 256 * MIB, 0, start);
         for second in 0..5 {
             assert_eq!(growth(&mut slow_start, start + Duration::from_secs(second), 2), [16, 16]);
         }

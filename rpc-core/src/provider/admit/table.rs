@@ -123,7 +123,7 @@ impl Table {
                 self.limits,
                 self.slow_call,
             ));
-            let finds_queues = gates.len() == 1 && !spec.oneway && spec.input.is_none();
+            let finds_queues = gates.len() == 1 && method.keeps_deadline();
             let byte_limit = gates.iter().map(|gate| gate.byte_limit()).min().unwrap_or(usize::MAX);
             let scheduler = Scheduler::new(method.clone(), byte_limit, finds_queues);
             let store = spec.once.then(|| store.clone());

@@ -146,16 +146,17 @@ impl<'a, L: Lease> Execution<'a, L> {
             self.lease.on_waiting();
         }
         let interruption = self.interruption.get_or_insert_with(|| {
-            let spec = self.lease.method().spec;
-            let deadline = self.context.deadline().filter(|_| !spec.oneway && spec.input.is_none());
-            let left = self.work.left.clone().filter(|_| spec.cancellable);
+            let method = self.lease.method();
+            let deadline = self.context.deadline().filter(|_| method.keeps_deadline());
+            let left = self.work.left.clone().filter(|_| method.spec.cancellable);
             interrupted(self.lease, self.context.call_id(), deadline, left).boxed()
         });
         interruption.poll_unpin(cx).map(Finished::from)
     }
 
     fn poll_reply_room(&mut self, cx: &mut std::task::Context<'_>) -> Poll<()> {
-        while !self.lease.may_go_on() {
+        // The reply to a caller that has left is dropped at once.
+        while !self.lease.may_go_on() && !self.has_caller_left() {
             ready!(self.held_back.get_or_insert_with(|| Box::pin(sleep(HELD_BACK))).poll_unpin(cx));
             self.held_back = None;
         }
@@ -200,10 +201,15 @@ impl<'a, L: Lease> Execution<'a, L> {
         if self.context.deadline().is_some_and(|deadline| deadline <= now) {
             return Err(too_late());
         }
-        if self.work.left.as_ref().is_some_and(CancellationToken::is_cancelled) {
+        if self.has_caller_left() {
             return Err(abandoned());
         }
         Ok(())
+    }
+
+    #[inline]
+    fn has_caller_left(&self) -> bool {
+        self.work.left.as_ref().is_some_and(CancellationToken::is_cancelled)
     }
 
     #[inline]
@@ -217,8 +223,7 @@ impl<'a, L: Lease> Execution<'a, L> {
             values.insert(parameter.position, (parameter.restore)(*items));
         }
         values.reverse();
-        // Nobody waits for a one-way call once it has started, and an open stream has no deadline.
-        if method.spec.oneway || method.spec.input.is_some() {
+        if !method.keeps_deadline() {
             self.context = self.context.changed(|head| head.deadline = None);
         }
         if let Some(on_start) = work.on_start.take() {
@@ -261,11 +266,7 @@ async fn interrupted(
 fn report_overdue(lease: &impl Lease, call_id: Option<CallId>) {
     lease.method().metrics.of(Some(lease.caller().labels)).overdue();
     let text = "a handler is overdue: it runs on past its caller's deadline";
-    lease.method().warnings.warn(Warning::Overdue, about(lease, call_id), text);
-}
-
-fn about(lease: &impl Lease, call_id: Option<CallId>) -> About<'_> {
-    About { call_id, caller: Some(lease.caller()), node: None }
+    lease.method().warnings.warn(Warning::Overdue, About::served(call_id, lease.caller()), text);
 }
 
 impl Finished {

@@ -69,10 +69,17 @@ impl Method {
         }
     }
 
+    /// Whether a call's deadline holds once its handler has started. Nobody waits for a one-way call then, and an open
+    /// argument stream has no deadline.
+    #[inline]
+    pub fn keeps_deadline(&self) -> bool {
+        !self.spec.oneway && self.spec.input.is_none()
+    }
+
     /// Logs a call that was refused for a limit, is in doubt or was slow. Other errors are the caller's business.
     #[cold]
     pub fn log_ending(&self, call_id: CallId, caller: &Origin, took: Duration, failure: Option<Failure>) {
-        let about = About { call_id: Some(call_id), caller: Some(caller), node: None };
+        let about = About::served(Some(call_id), caller);
         let Some(Failure { kind, outcome: Outcome::NotRun, cause, .. }) = failure else {
             return self.warnings.ended(about, took, failure);
         };

@@ -88,7 +88,7 @@ impl Poller {
         let own_time = took.saturating_sub(POLLED.replace(before + took).saturating_sub(before));
         threads.record(own_time, now);
         if own_time > BLOCKING {
-            let about = About { call_id: self.call_id, caller: Some(parties.caller()), node: None };
+            let about = About::served(self.call_id, parties.caller());
             parties.method().log_blocking(about, own_time);
         }
         self.has_polled = true;

@@ -10,7 +10,7 @@ use crate::transport::{Formatted, Part};
 use crate::wire::envelope::{Encoded, Status, UserFailure};
 use crate::wire::errors::codec_error;
 use crate::wire::stream::OutgoingItems;
-use crate::{Context, Error, ErrorKind, Result};
+use crate::{Context, Error, ErrorKind, Result, trace};
 
 /// How one call's values are written.
 #[derive(Clone)]
@@ -24,6 +24,15 @@ pub enum Encoding {
 }
 
 impl Encoding {
+    /// The call's `rpc.system`, for its span.
+    #[inline]
+    pub fn system(&self) -> &'static str {
+        match self {
+            Self::Codecs { .. } => trace::SYSTEM,
+            Self::Format(formatted) => formatted.format.system(),
+        }
+    }
+
     /// `make_room` is asked before the arguments take more memory, with their size so far.
     #[inline]
     pub(super) fn decode(

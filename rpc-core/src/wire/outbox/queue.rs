@@ -103,8 +103,8 @@ impl Queue {
             let start = self.small.len();
             self.small.extend_from_slice(&[0; HEADER]);
             head(&mut self.small);
-            if let Some(payload) = &payload {
-                payload.append_to(&mut self.small);
+            if let Some(payload) = payload {
+                payload.move_to(&mut self.small);
             }
             let len = self.small.len() - start - HEADER;
             self.small[start..start + HEADER].copy_from_slice(&Header { kind, id, len }.to_bytes());

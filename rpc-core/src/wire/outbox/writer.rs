@@ -58,8 +58,8 @@ pub enum Flush {
 
 struct State {
     queue: Queue,
-    /// When the first call of the next batch was queued.
-    batch_began: Option<Instant>,
+    /// When the next batch has been held for long enough.
+    batch_due: Option<Instant>,
     /// Absent while some task writes, and once closed.
     socket: Option<Box<Socket>>,
     /// What the socket had written when it was last put back.
@@ -74,7 +74,7 @@ impl Outbox {
     pub fn new(io: WriteHalf, options: Options) -> Self {
         let state = State {
             queue: Queue::new(options),
-            batch_began: None,
+            batch_due: None,
             socket: Some(Box::new(Socket::new(io))),
             written: 0,
             writer_task: None,
@@ -300,7 +300,7 @@ impl Outbox {
         let mut socket = state.socket.take()?;
         if socket.batch.is_empty() {
             state.queue.fill(&mut socket.batch);
-            state.batch_began = None;
+            state.batch_due = None;
             self.publish_fullness(state);
         }
         Some(socket)
@@ -346,6 +346,6 @@ impl State {
         calls <= 1
             || self.queue.small_frames >= calls.clamp(8, 256)
             || self.queue.small.len() >= CHUNK / 2
-            || now > *self.batch_began.get_or_insert(now) + LONGEST_HELD
+            || now > *self.batch_due.get_or_insert_with(|| now + LONGEST_HELD)
     }
 }

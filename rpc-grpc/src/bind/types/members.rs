@@ -84,6 +84,7 @@ impl<'c> Binder<'c> {
         path: &str,
     ) -> Bound<Slot> {
         let resolved = resolve(self.contract, ty);
+        let (required, skippable) = (presence == Presence::Required, presence == Presence::Omitted);
         if declared.is_list() || declared.is_map() {
             let (number, path_inside) = (declared.number(), format!("{path}[]"));
             let holds = match (&resolved.shape, resolved.element(), declared.kind().as_message()) {
@@ -96,13 +97,13 @@ impl<'c> Binder<'c> {
                 ),
                 _ => return Err(mismatch(&resolved, declared, path)),
             };
-            return Ok(Slot::new(names, holds));
+            return Ok(Slot { required, skippable, ..Slot::new(names, holds) });
         }
 
         let (optional, ty) =
             if let Shape::Option(inner) = resolved.shape { (true, inner) } else { (false, ty) };
         let kind = self.kind(ty, declared, path)?;
-        let (implicit, skippable) = (!declared.supports_presence(), presence == Presence::Omitted);
+        let implicit = !declared.supports_presence();
         // An empty string is no UUID and no JSON, and an enum's zero may be no variant. Such a zero means "not set".
         let has_zero = match (kind, resolve(self.contract, ty).shape) {
             (Kind::Enum(index), _) => self.mapping.enums[index].iter().any(|value| value.number == 0),
@@ -114,12 +115,11 @@ impl<'c> Binder<'c> {
             let name = declared.full_name();
             return Err(format!("{path}: {ours} would read as zero, since {name} is not `optional`"));
         }
-        let is_required_proto2 =
-            declared.parent_file().syntax() == Syntax::Proto2 && presence == Presence::Required;
+        let is_required_proto2 = declared.parent_file().syntax() == Syntax::Proto2 && required;
         let is_unit = matches!(resolved.shape, Shape::Scalar(Scalar::Unit));
         let takes_zero = is_unit || (has_zero && (implicit || (is_required_proto2 && !kind.is_message())));
         let zero = takes_zero.then(|| zero(declared, kind));
-        Ok(Slot { optional, skippable, zero, implicit, ..single(names, declared, kind) })
+        Ok(Slot { optional, required, skippable, zero, implicit, ..single(names, declared, kind) })
     }
 
     /// A map's entry, in which an absent key or value is always a zero.

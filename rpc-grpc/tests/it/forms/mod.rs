@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub use service::*;
 
 use crate::support::raw::field;
-use crate::support::{Codec, refuses};
+use crate::support::{Codec, exported, refuses};
 
 fn codec(method: &str) -> Codec {
     Codec::of::<FormsClient>(&GRPC, method)
@@ -174,6 +174,40 @@ fn a_value_that_does_not_fit_is_an_error_with_its_path() {
         codec("containers").decode::<Containers>([plain.to_vec(), merging].concat()),
         "more memory than the limit",
     );
+}
+
+#[test]
+fn a_value_that_would_arrive_as_another_is_refused() {
+    let labels = |tags| Labels { tags, count: 0 };
+    arrive("labels", [labels(usual_tags()), labels(vec!["old".into()])]);
+    refuses(codec("labels").encode(labels(vec![])), "tags: protobuf writes nothing");
+}
+
+#[test]
+fn a_required_field_that_is_written_under_another_name_is_refused() {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Renamed {
+        #[serde(rename(serialize = "out", deserialize = "in"))]
+        amount: u32,
+    }
+    #[rpc_core::rpc_service(version = "1.0")]
+    trait Till {
+        async fn total(&self) -> rpc_core::Result<Renamed>;
+    }
+    let codec = Codec::of::<TillClient>(&exported::<TillClient>(), "total");
+    refuses(codec.encode(Renamed { amount: 5 }), "writes `out`");
+}
+
+#[test]
+fn a_part_of_a_message_that_is_cut_short_is_not_completed_by_the_next() {
+    let plain = codec("containers").encode(Containers::default()).unwrap();
+    let halves = [field(14, [&plain[..], &[0x78]].concat()), field(14, [5])].concat();
+    assert!(codec("containers").decode::<Containers>([plain.to_vec(), halves].concat()).is_err());
+}
+
+#[test]
+fn a_hand_written_impl_gets_its_fields_by_name() {
+    arrive("span", [Span { from: 3, to: 8 }, Span { from: 0, to: 1 }]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use rpc_core::transport::{Format, Limits, Part, Protocol};
 use rpc_core::{Bytes, Result, rpc_service};
 use rpc_grpc::{Grpc, Proto, export_proto};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 #[rpc_service(version = "1.0")]
@@ -25,6 +25,45 @@ pub trait Forms {
     async fn nest(&self) -> Result<Nest>;
     async fn color(&self) -> Result<Color>;
     async fn bytes(&self) -> Result<Vec<u8>>;
+    async fn span(&self) -> Result<Span>;
+    async fn labels(&self) -> Result<Labels>;
+}
+
+/// Its impl reads a sequence in another order than that of its fields.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Span {
+    pub from: u32,
+    pub to: u32,
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_struct("Span", &["from", "to"], SpanVisitor)
+    }
+}
+
+struct SpanVisitor;
+
+impl<'de> de::Visitor<'de> for SpanVisitor {
+    type Value = Span;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a span")
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut fields: A) -> Result<Span, A::Error> {
+        let to = fields.next_element()?.unwrap_or_default();
+        Ok(Span { from: fields.next_element()?.unwrap_or_default(), to })
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, mut fields: A) -> Result<Span, A::Error> {
+        let (mut from, mut to) = (None, None);
+        while let Some((name, value)) = fields.next_entry::<String, u32>()? {
+            *if name == "from" { &mut from } else { &mut to } = Some(value);
+        }
+        let from = from.ok_or(de::Error::missing_field("from"))?;
+        Ok(Span { from, to: to.ok_or(de::Error::missing_field("to"))? })
+    }
 }
 
 macro_rules! types {
@@ -87,6 +126,13 @@ types! {
     #[serde(untagged)]
     pub enum Either { Number(u64), Text(String) }
 
+    pub struct Labels {
+        #[serde(default = "usual_tags", skip_serializing_if = "are_usual")]
+        pub tags: Vec<String>,
+        #[serde(skip_deserializing)]
+        pub count: u32,
+    }
+
     pub struct Defaults {
         #[serde(default = "seven")]
         pub size: u32,
@@ -98,6 +144,14 @@ types! {
     }
 
     pub struct Nest(pub Vec<Nest>);
+}
+
+pub fn usual_tags() -> Vec<String> {
+    vec!["new".into()]
+}
+
+fn are_usual(tags: &[String]) -> bool {
+    tags == usual_tags()
 }
 
 fn seven() -> u32 {

@@ -46,6 +46,36 @@ async fn a_request_may_be_written_as_people_save_it() {
 }
 
 #[tokio::test]
+async fn a_large_request_is_as_good_or_bad_as_a_small_one() {
+    let (_, rig) = start().await;
+    let names = r#""service": "Work", "version": "1.0", "method": "echo""#;
+    for text in ["x".to_owned(), "é".repeat(10_000)] {
+        let args = format!(r#""args" : {{"text": "{text}"}}"#);
+        for (body, status) in [
+            (format!("\u{feff}{{{names},\r\n{args}\r\n}}\r\n"), 200),
+            (format!("{{{args}, {names}}}"), 200),
+            (format!("{{{names}, {args}, \"more\": {{}}}}"), 400),
+            (format!("{{{names}, {args}, {args}}}"), 400),
+            (format!("{{{names}, {args}}}}}"), 400),
+            (format!("{{{names}, {args}"), 400),
+        ] {
+            let answer = request(
+                rig.address,
+                "/inner",
+                &["-H", "content-type: application/json"],
+                Some(body.as_bytes()),
+            )
+            .await;
+            assert_eq!(answer.status, status, "{}", answer.body);
+            match status {
+                200 => assert_eq!(answer.json()["result"], text),
+                _ => assert_eq!(answer.json()["error"]["outcome"], "not_run"),
+            }
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_bad_request_is_told_its_mistake_and_runs_nothing() {
     let (worker, rig) = start().await;
     let echo = |args: &str| format!(r#"{{"service":"Work","version":"1.0","method":"echo","args":{args}}}"#);

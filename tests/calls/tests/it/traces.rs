@@ -78,6 +78,36 @@ async fn spans_follow_the_rpc_conventions_and_name_the_caller() {
 }
 
 #[tokio::test]
+async fn the_spans_of_a_grpc_call_name_that_system() {
+    let spans = Spans::collect();
+    let proto = rpc_grpc::export_proto::<PingClient>("").unwrap();
+    let grpc =
+        rpc_grpc::Grpc::new().service::<PingClient>(rpc_grpc::Proto::new("ping.proto", proto)).unwrap();
+    let builder = rpc_core::Provider::builder().bind("127.0.0.1:0").service(PingServer::new(Pong));
+    let provider = builder.frontend(grpc.clone()).start().await.unwrap();
+    let ping: PingClient = client(&[provider.local_addr()]).protocol(grpc).build().unwrap().proxy();
+    ping.ping().await.unwrap();
+
+    let spans = spans.ended(3).await;
+    let system = |kind| attribute(spans.iter().find(|span| span.span_kind == kind).unwrap(), "rpc.system");
+    assert_eq!([SpanKind::Client, SpanKind::Server].map(system), ["grpc", "grpc"]);
+}
+
+#[rpc_core::rpc_service(version = "1.0")]
+trait Ping {
+    async fn ping(&self) -> rpc_core::Result<()>;
+}
+
+struct Pong;
+
+#[rpc_core::async_trait]
+impl Ping for Pong {
+    async fn ping(&self) -> rpc_core::Result<()> {
+        Ok(())
+    }
+}
+
+#[tokio::test]
 async fn a_timeout_fails_the_attempt_as_well_as_the_call() {
     let spans = Spans::collect();
     let rig = Rig::of(Worker::default().server()).await;

@@ -94,7 +94,9 @@ async fn one_large_reply_does_not_get_a_methods_later_calls_refused() {
     let (site, _) = Site::one(with_tokens()).await;
     let stress = site.proxy(GREEDY);
     stress.report(8 << 20, ms(100)).await.unwrap();
-    for (rate, length, takes) in [(2000, ms(500), ms(50)), (100, ms(10_000), ms(5000))] {
+    for (rate, length, takes) in
+        [(2000, ms(500), ms(50)), (2_000_000, ms(1), ms(1000)), (100, ms(10_000), ms(5000))]
+    {
         let report = |stress: StressClient, _| async move { stress.report(10, takes).await };
         assert_served(&offer(&stress, rate, length, report).await);
         sleep(ms(60_000)).await;

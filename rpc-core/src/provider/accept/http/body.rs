@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::FutureExt;
 use http::header::{CONNECTION, EXPECT};
 use http::{HeaderValue, Request, Response, Version};
@@ -16,6 +16,7 @@ use super::response::ResponseBody;
 use crate::error::BoxError;
 use crate::provider::accept::host::Host;
 use crate::provider::admit::Account;
+use crate::wire::buffers::Buffer;
 use crate::wire::errors::too_large;
 use crate::wire::frame::{BULK, ENVELOPE_ALLOWANCE};
 use crate::{Error, ErrorKind, Result};
@@ -87,7 +88,7 @@ where
     let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     make_room(declared)?;
 
-    let mut all = BytesMut::new();
+    let mut all = Buffer::default();
     while let Some(frame) = body.frame().await {
         let broken =
             |error: B::Error| Error::new(ErrorKind::BadRequest, format!("a broken body: {}", error.into()));
@@ -97,7 +98,9 @@ where
         if all.is_empty() && body.is_end_stream() {
             return Ok(data);
         }
-        all.reserve(declared.saturating_sub(all.len()));
+        if all.capacity() == 0 {
+            all = Buffer::with_capacity(declared);
+        }
         all.extend_from_slice(&data);
     }
     Ok(all.freeze())

@@ -67,7 +67,7 @@ where
             (None, _) => host.open_binary(body, &account),
         }
     };
-    let metrics = admitted.as_ref().ok().map(Job::metrics);
+    let metrics = admitted.as_deref().ok().map(Job::metrics);
     let completed = match admitted {
         Ok(job) if job.method().spec.oneway => Box::pin(job.accept()).await,
         Ok(job) if job.method().spec.streams && version < Version::HTTP_11 => {

@@ -72,7 +72,7 @@ impl Contracts {
 
 impl MethodPath {
     /// `body` is the object of arguments, and may be left out.
-    pub fn admit(&self, body: Bytes, extras: JsonExtras, account: &Arc<Account>) -> Result<Job> {
+    pub fn admit(&self, body: Bytes, extras: JsonExtras, account: &Arc<Account>) -> Result<Box<Job>> {
         extras.metadata.check().map_err(|violation| count_refusal(violation.into()))?;
         let binding = Binding::new(&self.route, account, Expects::JSON).map_err(count_refusal)?;
         let arguments = match body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body) {

@@ -67,7 +67,7 @@ impl Calls {
     }
 
     /// Sets up all that later frames for this call may need.
-    pub fn open(&self, id: u32, mut job: Job) -> Result<OpenCall> {
+    pub fn open(&self, id: u32, mut job: Box<Job>) -> Result<OpenCall> {
         let spec = job.method().spec;
         let has_streams = spec.streams || spec.input.is_some();
         if has_streams && self.streams.contains(id) {
@@ -97,7 +97,7 @@ impl Calls {
         };
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn reply(&self, id: u32, completed: Completed, flush: Flush) {
         let (head, payload) = completed.reply.into_parts();
         let hold = completed.charge.map(|charge| Box::new(charge) as Hold);

@@ -94,7 +94,7 @@ impl Inbound {
 
     /// Handles the batch's frames up to its next quick call, which must be polled at once.
     #[inline]
-    pub fn next_quick_call(&mut self, now: Instant) -> Result<Option<(u32, Job)>> {
+    pub fn next_quick_call(&mut self, now: Instant) -> Result<Option<(u32, Box<Job>)>> {
         while let Some((Header { kind, id, .. }, mut body)) = self.batch.pop_front() {
             match kind {
                 Kind::Call => match self.admit(id, body, Received { at: self.read_at, now }) {
@@ -146,7 +146,7 @@ impl Inbound {
         self.calls.streams.set_scarce(self.calls.host.gate.is_short_of_memory());
         let (written, unsent) = self.calls.outbox.progress();
         let (arriving, paused) = (self.arriving.is_some(), self.room.is_some());
-        Traffic { received: self.reader.tick(), written, unsent, arriving, paused }
+        Traffic { received: self.reader.received(), written, unsent, arriving, paused }
     }
 
     /// A peer that doesn't read is not read either. With a window, large replies wait for its pongs, so then only
@@ -229,7 +229,7 @@ impl Inbound {
     }
 
     #[inline]
-    fn admit(&self, id: u32, body: Bytes, received: Received) -> Result<Job, Reply<Payload>> {
+    fn admit(&self, id: u32, body: Bytes, received: Received) -> Result<Box<Job>, Reply<Payload>> {
         let Calls { host, account, .. } = &*self.calls;
         if !self.cancelled.is_empty() && self.cancelled.contains(&id) {
             return Err(refuse(abandoned()));

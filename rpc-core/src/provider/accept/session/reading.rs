@@ -141,7 +141,9 @@ impl Reading {
             let began = now.unwrap_or(inbound.read_at());
             let Some((id, job)) = inbound.next_quick_call(began)? else { return Ok(Some(state)) };
             let calls = inbound.calls_to_answer();
-            state.polled = Some(job.terms().clone());
+            if !state.polled.as_ref().is_some_and(|last| Arc::ptr_eq(last, job.terms())) {
+                state.polled = Some(job.terms().clone());
+            }
             state.polling += 1;
             drop(state);
 
@@ -164,7 +166,11 @@ impl Reading {
             state = self.state.lock();
             state.polling -= 1;
             match state.inbound_of(number) {
-                Some(inbound) => inbound.to_spawn.extend(waiting),
+                Some(inbound) => {
+                    if let Some(call) = waiting {
+                        inbound.to_spawn.push(call)
+                    }
+                }
                 None => {
                     drop(state);
                     self.calls.outbox.flush();

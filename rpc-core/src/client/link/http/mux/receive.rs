@@ -201,7 +201,7 @@ impl Receiver {
     fn tick(&mut self) -> Result<()> {
         let connection = &self.connection;
         connection.note_tick();
-        let before = std::mem::replace(&mut self.received, self.reader.tick());
+        let before = std::mem::replace(&mut self.received, self.reader.received());
         let state = self.liveness.tick(self.received > before);
         let was_silent = connection.silent.swap(state == LinkState::Silent, Relaxed);
         match state {
