@@ -10,6 +10,9 @@ use super::error::{CodecError, Result};
 use super::value::Blob;
 use super::{Codec, LARGE, Limits};
 
+/// Less than this is not worth giving back: the next payload would have to fault it in again.
+const MOST_UNUSED: usize = 1024 * 1024;
+
 thread_local! {
     /// Most payloads are copied to a connection as soon as they are written, so one buffer can serve them all.
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
@@ -216,6 +219,14 @@ impl Output {
         self.kept = self.head.len();
     }
 
+    /// Gives back much room that is left over. A buffer grows by doubling, and a payload is counted by its length.
+    #[inline]
+    pub(crate) fn trim(&mut self) {
+        if self.head.capacity() - self.head.len() > MOST_UNUSED.max(self.head.len() / 8) {
+            self.head.shrink_to_fit();
+        }
+    }
+
     /// What had been written at the last [`keep`](Self::keep).
     pub(crate) fn into_kept(mut self, codec: Codec) -> Payload {
         self.head.truncate(self.kept);
@@ -229,7 +240,8 @@ impl Output {
     }
 
     #[inline]
-    fn into_payload(self, codec: Codec) -> Payload {
+    fn into_payload(mut self, codec: Codec) -> Payload {
+        self.trim();
         let body =
             if self.segments.is_empty() { Body::Written(self.head) } else { Body::Chunks(self.chunks()) };
         Payload { codec, body }

@@ -47,6 +47,7 @@ impl Mapping {
             Field { number: 0, kind: if let Root::Whole(_, kind) = root { *kind } else { Kind::Bytes } };
         let mut writing = Writing::new(self, output, limits);
         let written = self.write(root, values, &whole, &mut writing, limits);
+        writing.output.trim();
         *buffer = std::mem::take(&mut writing.output.head);
         size.learn(buffer.len() - start);
         written

@@ -44,7 +44,7 @@ pub(crate) fn read_arguments<'de>(
         }
         position += 1;
     }
-    expect_end(rest)
+    expect_end(rest).map_err(|_| CodecError::new("trailing characters after the arguments"))
 }
 
 /// Skips white space, and then reads `mark` if it comes next.

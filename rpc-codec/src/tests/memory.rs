@@ -240,3 +240,15 @@ fn a_map_whose_keys_have_names_inside_is_counted() {
     check(Side::Right);
     check(|row| Place { row, side: Side::Left });
 }
+
+#[test]
+fn a_large_payload_holds_little_more_than_its_length() {
+    let value = Value::new(("x".repeat(6 * MIB), 7_u8));
+    for codec in codecs() {
+        let mut payload = None;
+        let encode =
+            || payload = ValueType::of::<(String, u8)>().encode(&value, codec, Limits::default()).ok();
+        let held = allocation_counter::measure(encode).bytes_current as usize;
+        assert!(held < payload.unwrap().len() + MIB, "{codec:?} holds {held} bytes");
+    }
+}

@@ -15,6 +15,7 @@ mod job;
 mod permit;
 mod queue;
 mod quota;
+mod reply_size;
 mod scheduler;
 mod slow_start;
 mod table;

@@ -8,7 +8,8 @@ use tokio::time::Instant;
 
 use super::charge::{Charge, Payer, Purpose};
 use super::gate::Amount;
-use super::scheduler::{ReplySize, Turn};
+use super::reply_size::ReplySize;
+use super::scheduler::Turn;
 use super::table::HostedMethod;
 use crate::Result;
 use crate::context::Origin;
@@ -19,6 +20,9 @@ use crate::wire::frame::BULK;
 
 /// A poll that lasts this long is logged without waiting for its end, which may never come.
 const STUCK: Duration = Duration::from_secs(2);
+
+/// No handler fills memory faster than this many bytes a nanosecond.
+const FASTEST_FILL: u128 = 50;
 
 /// What all the calls of one caller to one method share.
 pub struct Terms {
@@ -141,6 +145,16 @@ impl Lease for Permit {
         match &mut held.turn {
             Some(turn) => turn.on_waiting(),
             None => held.turn = Some(self.terms.route.scheduler.join(self.received)),
+        }
+    }
+
+    fn on_pending(&self, computed: Duration) {
+        let expected = self.terms.route.scheduler.reply_size.get();
+        if expected > 0
+            && computed.as_nanos() * FASTEST_FILL >= expected as u128
+            && let Some(turn) = &mut self.held.lock().turn
+        {
+            turn.on_building();
         }
     }
 

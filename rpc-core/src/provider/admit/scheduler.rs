@@ -4,7 +4,7 @@
 //! or their replies would not fit in memory. That is judged by recent replies, and for a burst by the largest.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::charge::{Charge, Payer, Purpose};
 use super::concurrency::ConcurrencyLimit;
 use super::queue::{FairQueue, Waiting};
+use super::reply_size::ReplySize;
 use super::slow_start::SlowStart;
 use crate::provider::run::Method;
 use crate::wire::frame::BULK;
@@ -36,6 +37,11 @@ struct State {
     running: usize,
     /// Those of the running calls that have yet to be polled.
     starting: usize,
+    /// Those of the running calls that have computed for long enough to be holding a large reply.
+    building: usize,
+    /// When a call last started with room for its reply, or gave a large one. `None` once such calls have turned out only
+    /// to wait, as long polls do. The next ones then need no room.
+    last_large: Option<Instant>,
     /// `None` where the user has set a limit, or calls outlive their deadline by design.
     limit: Option<ConcurrencyLimit>,
     /// `None` until it has given a large reply.
@@ -83,28 +89,8 @@ pub struct Turn {
     began: Instant,
     /// Until its first poll has ended.
     starting: bool,
+    building: bool,
     reply_room: Option<Charge>,
-}
-
-/// The size of recent replies. It rises at once, and falls by a quarter with each smaller reply.
-#[derive(Default)]
-pub struct ReplySize(AtomicUsize);
-
-impl ReplySize {
-    /// 0 if replies are too small to matter.
-    #[inline]
-    pub fn get(&self) -> usize {
-        self.0.load(Relaxed)
-    }
-
-    #[inline]
-    pub fn record(&self, bytes: usize) {
-        let before = self.get();
-        let size = Some(bytes.max(before - before / 4)).filter(|size| *size >= BULK).unwrap_or(0);
-        if size != before {
-            self.0.store(size, Relaxed);
-        }
-    }
 }
 
 impl Scheduler {
@@ -112,6 +98,8 @@ impl Scheduler {
         let state = State {
             running: 0,
             starting: 0,
+            building: 0,
+            last_large: None,
             limit: finds_queues.then(ConcurrencyLimit::default),
             slow_start: None,
             queue: FairQueue::new(),
@@ -137,7 +125,7 @@ impl Scheduler {
         let mut state = self.state.lock();
         state.running += 1;
         self.publish(&state);
-        Turn { scheduler: self.clone(), began, starting: false, reply_room: None }
+        Turn { scheduler: self.clone(), began, starting: false, building: false, reply_room: None }
     }
 
     /// A handler that ran for `took` has given a reply of this many bytes.
@@ -147,16 +135,12 @@ impl Scheduler {
         if bytes < BULK {
             return;
         }
-        let State { slow_start, running, .. } = &mut *self.state.lock();
+        let (now, State { slow_start, running, last_large, .. }) = (Instant::now(), &mut *self.state.lock());
+        *last_large = Some(now);
         // A new slow start shrinks the window, so it takes a reply that is over a quarter larger.
         if slow_start.as_ref().is_none_or(|known| bytes > known.largest + known.largest / 4) {
-            *slow_start = Some(SlowStart::new(
-                bytes,
-                took(),
-                self.byte_limit,
-                running.saturating_sub(1),
-                Instant::now(),
-            ));
+            *slow_start =
+                Some(SlowStart::new(bytes, took(), self.byte_limit, running.saturating_sub(1), now));
         }
     }
 
@@ -171,7 +155,8 @@ impl Scheduler {
         let mut state = self.state.lock();
         if state.queue.len() == 0
             && self.has_room(&mut state, now)
-            && let Some(reply_room) = self.reserve_reply(&applicant, &mut state.shortage)
+            && let Some(reply_room) =
+                self.reserve_reply(&applicant, state.last_large.is_some(), &mut state.shortage)
         {
             let turn = self.start(&mut state, reply_room, now);
             self.publish(&state);
@@ -196,6 +181,9 @@ impl Scheduler {
             let limit = state.limit.as_ref().and_then(ConcurrencyLimit::get);
             let ahead = limit.map_or(0, |limit| state.running.saturating_sub(limit));
             let takes = state.limit.as_ref().and_then(ConcurrencyLimit::target).unwrap_or_default();
+            if state.only_waits(now) {
+                state.last_large = None;
+            }
             if matches!(state.shortage, Shortage::SlowStart { .. }) {
                 // The window doubles, so the pace so far says nothing about the wait.
                 state.queue.restart_pace(now);
@@ -216,9 +204,9 @@ impl Scheduler {
     fn start_waiting(self: &Arc<Self>, mut state: MutexGuard<'_, State>, now: Instant) {
         let mut started = Vec::new();
         while state.queue.len() > 0 && self.has_room(&mut state, now) {
-            let State { queue, shortage, .. } = &mut *state;
-            let Some((waiter, reply_room)) =
-                queue.pop(now, |waiter| self.reserve_reply(&waiter.applicant, shortage))
+            let State { queue, shortage, last_large, .. } = &mut *state;
+            let Some((waiter, reply_room)) = queue
+                .pop(now, |waiter| self.reserve_reply(&waiter.applicant, last_large.is_some(), shortage))
             else {
                 break;
             };
@@ -246,7 +234,7 @@ impl Scheduler {
         }
         // While replies are expected at their largest, each call reserves its own room.
         if let Some(slow_start) = &mut state.slow_start
-            && self.reply_size.get() < slow_start.largest
+            && (state.last_large.is_none() || self.reply_size.get() < slow_start.largest)
             && !slow_start.allows(running, now)
         {
             state.shortage = Shortage::SlowStart { reply: slow_start.largest };
@@ -256,9 +244,14 @@ impl Scheduler {
     }
 
     /// `None` if the reply would not fit. A small one needs no charge.
-    fn reserve_reply(&self, applicant: &Applicant, shortage: &mut Shortage) -> Option<Option<Charge>> {
+    fn reserve_reply(
+        &self,
+        applicant: &Applicant,
+        expects_large: bool,
+        shortage: &mut Shortage,
+    ) -> Option<Option<Charge>> {
         let (reply, meter) = (self.reply_size.get().max(applicant.reply_size.get()), &applicant.payer.meter);
-        if reply == 0 {
+        if reply == 0 || !expects_large {
             return Some(None);
         }
         let mut room = applicant.payer.charge_for(Purpose::ExpectedReply);
@@ -275,7 +268,10 @@ impl Scheduler {
     fn start(self: &Arc<Self>, state: &mut State, reply_room: Option<Charge>, now: Instant) -> Turn {
         state.running += 1;
         state.starting += 1;
-        Turn { scheduler: self.clone(), began: now, starting: true, reply_room }
+        if reply_room.is_some() {
+            state.last_large = Some(now);
+        }
+        Turn { scheduler: self.clone(), began: now, starting: true, building: false, reply_room }
     }
 
     fn publish(&self, state: &State) {
@@ -285,6 +281,20 @@ impl Scheduler {
         if open != self.open.load(Relaxed) {
             self.open.store(open, Relaxed);
         }
+    }
+}
+
+impl State {
+    /// Whether the calls that hold the room for replies have outlasted a large reply's time, with nothing to show for it.
+    fn only_waits(&self, now: Instant) -> bool {
+        let (Shortage::Memory { reply, limit }, Some(slow_start), Some(last_large)) =
+            (self.shortage, &self.slow_start, self.last_large)
+        else {
+            return false;
+        };
+        self.running * reply > limit / 2
+            && self.building < self.running / 4
+            && now - last_large >= slow_start.round
     }
 }
 
@@ -318,6 +328,12 @@ impl Turn {
         self.reply_room.is_some()
     }
 
+    pub fn on_building(&mut self) {
+        if !std::mem::replace(&mut self.building, true) {
+            self.scheduler.state.lock().building += 1;
+        }
+    }
+
     /// The call's first poll has ended without an answer, so it no longer keeps a thread.
     pub fn on_waiting(&mut self) {
         if std::mem::take(&mut self.starting) {
@@ -335,6 +351,7 @@ impl Drop for Turn {
         self.reply_room = None;
         let (now, mut state) = (Instant::now(), self.scheduler.state.lock());
         state.running -= 1;
+        state.building -= usize::from(self.building);
         let running = state.running;
         if self.starting {
             state.starting -= 1;

@@ -19,7 +19,8 @@ pub struct SlowStart {
     pub largest: usize,
     /// How many of those fit in memory. The window is never smaller.
     fitting: usize,
-    round: Duration,
+    /// Time enough for a large reply.
+    pub round: Duration,
     /// How many calls may run.
     window: usize,
     /// When this round began, and when it last held a call back.

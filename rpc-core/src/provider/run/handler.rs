@@ -39,6 +39,8 @@ pub trait Lease: Send + Sync + 'static {
     fn make_room(&self, bytes: usize) -> Result<()>;
     /// The call has had a thread, and now waits for something else. Only the first time counts.
     fn on_waiting(&self);
+    /// A poll has left the handler unfinished, and its polls have taken this long in all.
+    fn on_pending(&self, computed: Duration);
     /// Whether a handler that has waited may be polled again, which may make its reply.
     fn may_go_on(&self) -> bool;
 
@@ -145,6 +147,7 @@ impl<'a, L: Lease> Execution<'a, L> {
         if poller.ended.is_some() && !std::mem::replace(&mut self.has_waited, true) {
             self.lease.on_waiting();
         }
+        self.lease.on_pending(poller.computed);
         let interruption = self.interruption.get_or_insert_with(|| {
             let method = self.lease.method();
             let deadline = self.context.deadline().filter(|_| method.keeps_deadline());

@@ -33,6 +33,8 @@ pub struct Poller {
     call_id: Option<CallId>,
     wait: ThreadWait,
     has_polled: bool,
+    /// The time of all its polls.
+    pub computed: Duration,
     /// When the last poll ended.
     pub ended: Option<Instant>,
 }
@@ -92,6 +94,7 @@ impl Poller {
             parties.method().log_blocking(about, own_time);
         }
         self.has_polled = true;
+        self.computed += own_time;
         self.ended = Some(now);
         polled
     }

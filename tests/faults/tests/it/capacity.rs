@@ -102,3 +102,12 @@ async fn one_large_reply_does_not_get_a_methods_later_calls_refused() {
         sleep(ms(60_000)).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn long_polls_that_follow_a_large_reply_are_not_refused() {
+    let (site, _) = Site::one(with_tokens()).await;
+    let stress = site.proxy(GREEDY);
+    stress.export(12 << 20, ms(0)).await.unwrap();
+    let poll = |stress: StressClient, _| async move { stress.export(100, ms(5000)).await };
+    assert_served(&offer(&stress, 1_000_000, ms(1), poll).await);
+}
