@@ -162,9 +162,9 @@ impl Load {
 async fn gather(callers: Vec<Caller>) -> Result<(f64, Histogram<u64>)> {
     let (mut calls, mut nanos) = (0.0, histogram());
     for caller in callers {
-        let meter = caller.await??;
+        let mut meter = caller.await??;
         calls += meter.calls;
-        nanos.add(&meter.nanos)?;
+        nanos.add(meter.latencies())?;
     }
     Ok((calls, nanos))
 }
@@ -184,12 +184,17 @@ pub struct Meter {
     last: Instant,
     pause: Option<Duration>,
     calls: f64,
+    /// The latest latencies. Counting each at once would miss the cache on every call, since tasks move between cores.
+    recent: Vec<u64>,
     nanos: Histogram<u64>,
 }
 
 impl Meter {
+    const RECENT: usize = 64;
+
     fn new(start: Instant, length: Duration, pause: Option<Duration>) -> Self {
-        Self { start, end: start + length, last: Instant::now(), pause, calls: 0.0, nanos: histogram() }
+        let (recent, nanos) = (Vec::with_capacity(Self::RECENT), histogram());
+        Self { start, end: start + length, last: Instant::now(), pause, calls: 0.0, recent, nanos }
     }
 
     /// Records that a call has just ended, and says whether to make another.
@@ -207,12 +212,22 @@ impl Meter {
         }
     }
 
+    fn latencies(&mut self) -> &Histogram<u64> {
+        for nanos in self.recent.drain(..) {
+            self.nanos.saturating_record(nanos);
+        }
+        &self.nanos
+    }
+
     #[inline]
     fn lap_at(&mut self, now: Instant) -> bool {
         let began = std::mem::replace(&mut self.last, now);
         if now > self.start {
             let took = now - began;
-            self.nanos.saturating_record(took.as_nanos() as u64);
+            self.recent.push(took.as_nanos() as u64);
+            if self.recent.len() == Self::RECENT {
+                self.latencies();
+            }
             // A call that straddles an edge of the round counts by its share, so that slow calls give a true rate.
             self.calls += if began >= self.start && now <= self.end {
                 1.0
@@ -236,7 +251,7 @@ mod tests {
         let going_on = [2, 4, 6, 10].map(|at| meter.lap_at(origin + at * second));
         assert_eq!(going_on, [true, true, true, false]);
         assert_eq!(meter.calls, 0.5 + 1.0 + 0.25);
-        assert_eq!(meter.nanos.len(), 3);
+        assert_eq!(meter.latencies().len(), 3);
     }
 
     #[tokio::test]

@@ -105,6 +105,7 @@ async fn run(options: Options) -> Result<()> {
     let round = Round { warm_up: WARM_UP.min(options.seconds), length: options.seconds };
     let plan = Plan { rounds: options.rounds, round, soak: options.soak_seconds };
     let (everyone, mut failed) = (options.only.is_empty(), Vec::new());
+    let saves = everyone && options.baseline.is_none();
 
     let due = if options.report { &[] } else { rows.as_slice() };
     due.iter().try_for_each(require_programs)?;
@@ -116,8 +117,14 @@ async fn run(options: Options) -> Result<()> {
             continue;
         }
         eprintln!("{}: {}", row.id, row.title);
-        match measure(row, &entries, plan).await {
-            Ok(measured) if everyone && options.baseline.is_none() => {
+        let mut measured = measure(row, &entries, plan).await;
+        // Volo's pool now and then fails a call under load.
+        if let Err(error) = &measured {
+            eprintln!("{} runs again, after this failure: {error:#}", row.id);
+            measured = measure(row, &entries, plan).await;
+        }
+        match measured {
+            Ok(measured) if saves => {
                 results.rows.insert(row.id.into(), measured);
                 save(&folder, &results)?;
             }
@@ -132,6 +139,10 @@ async fn run(options: Options) -> Result<()> {
             Err(error) => {
                 eprintln!("{} failed: {error:#}", row.id);
                 failed.push(row.id);
+                if saves {
+                    results.rows.remove(row.id);
+                    save(&folder, &results)?;
+                }
             }
         }
     }
