@@ -244,8 +244,8 @@ impl Message {
         if self.same_order.load(Relaxed) == fields.as_ptr().addr() {
             return true;
         }
-        let is_same = visitor.contains("::__Visitor")
-            && self.slots.iter().zip(fields).all(|(slot, field)| slot.names == [*field]);
+        let is_same =
+            is_derived(visitor) && self.slots.iter().zip(fields).all(|(slot, field)| slot.names == [*field]);
         if is_same {
             self.same_order.store(fields.as_ptr().addr(), Relaxed);
         }
@@ -335,5 +335,41 @@ impl Integer {
             Self::Uint32 | Self::Uint64 | Self::Fixed32 | Self::Fixed64 => bits.into(),
             Self::Sint32 | Self::Sint64 => ((bits >> 1) as i64 ^ -((bits & 1) as i64)).into(),
         }
+    }
+}
+
+fn is_derived(visitor: &str) -> bool {
+    visitor.contains("::__Visitor")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::value::Error;
+    use serde::de::{Error as _, Visitor};
+    use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
+
+    /// Fails with the name of the visitor's type.
+    struct Naming;
+
+    impl<'de> Deserializer<'de> for Naming {
+        type Error = Error;
+
+        fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
+            Err(Error::custom(std::any::type_name::<V>()))
+        }
+
+        forward_to_deserialize_any! {
+            bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
+            newtype_struct seq tuple tuple_struct map struct enum identifier ignored_any
+        }
+    }
+
+    /// If serde renames its visitor, every struct is read by name, which is right but slower.
+    #[test]
+    fn a_visitor_that_serde_has_derived_is_told_from_one_that_is_written_by_hand() {
+        #[derive(Debug, Deserialize)]
+        struct Derived {}
+        assert!(super::is_derived(&Derived::deserialize(Naming).unwrap_err().to_string()));
+        assert!(!super::is_derived(&std::time::Duration::deserialize(Naming).unwrap_err().to_string()));
     }
 }

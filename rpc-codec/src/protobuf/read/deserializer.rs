@@ -140,8 +140,13 @@ impl<'de> Reader<'de> {
     }
 
     #[inline]
-    fn visit_fields<V: Visitor<'de>>(self, collection: Collection, visitor: V) -> Result<V::Value> {
-        let mut fields = Fields::new(self.reading, self.message()?, collection);
+    fn visit_fields<V: Visitor<'de>>(
+        self,
+        scanned: Scanned<'de>,
+        collection: Collection,
+        visitor: V,
+    ) -> Result<V::Value> {
+        let mut fields = Fields::new(self.reading, scanned, collection);
         fields.scanned.fill()?;
         self.nested(|| visitor.visit_map(&mut fields))
     }
@@ -294,7 +299,7 @@ impl<'de> Deserializer<'de> for Reader<'de> {
                 let entries = Entries { reading, entries, value: None, taken: 0, collection };
                 self.nested(|| visitor.visit_map(entries))
             }
-            _ => self.visit_fields(Collection::map::<V::Value>(0, meter)?, visitor),
+            _ => self.visit_fields(self.message()?, Collection::map::<V::Value>(0, meter)?, visitor),
         }
     }
 
@@ -310,7 +315,7 @@ impl<'de> Deserializer<'de> for Reader<'de> {
         if scanned.message.fills_in_order(fields, type_name::<V>()) {
             return self.visit_parts(scanned, visitor);
         }
-        self.visit_fields(Collection::INLINE, visitor)
+        self.visit_fields(scanned, Collection::INLINE, visitor)
     }
 
     #[inline]
