@@ -27,8 +27,9 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Items that are ready together are sent together, until they pass this many bytes.
-    pub const FULL: usize = 64 * 1024;
+    /// Items that are ready together are sent together, until they pass this many bytes. With a last small item it stays
+    /// under 64 KiB, the most that a kernel passes through its network stack in one piece.
+    pub const FULL: usize = 60 * 1024;
 
     /// An empty batch. Items that can't go in `codec` go in the named one.
     pub fn new(ty: &ValueType, codec: Codec, limits: Limits, framing: Framing) -> Self {

@@ -1,7 +1,5 @@
 //! The frame header: a kind, a call's id and a length.
 
-use rpc_codec::Batch;
-
 use super::errors::protocol_error;
 use crate::Result;
 
@@ -16,7 +14,7 @@ pub const BULK: usize = 16 * 1024;
 
 /// The most that a message holds beside a payload that is at its limit: a target and metadata, or the small items
 /// that precede a large one.
-pub const ENVELOPE_ALLOWANCE: usize = Batch::FULL + BULK;
+pub const ENVELOPE_ALLOWANCE: usize = 80 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

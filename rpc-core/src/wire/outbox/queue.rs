@@ -105,13 +105,14 @@ impl Queue {
             head(&mut self.small);
             if let Some(payload) = payload {
                 payload.move_to(&mut self.small);
+                // The reply that opens a stream has no payload, and must not hold back its own items.
+                if let (Kind::Call | Kind::Reply, Some(window)) = (kind, &mut self.window) {
+                    window.on_small_call();
+                }
             }
             let len = self.small.len() - start - HEADER;
             self.small[start..start + HEADER].copy_from_slice(&Header { kind, id, len }.to_bytes());
             self.small_frames += 1;
-            if let (Kind::Call | Kind::Reply, Some(window)) = (kind, &mut self.window) {
-                window.on_small_call();
-            }
             return Ticket::Small(self.batch_number);
         }
 
@@ -219,7 +220,7 @@ impl Queue {
     fn push_large(&mut self, message: Large) {
         // The first round trip is measured before anything large can delay it.
         if let Some(window) = self.window.as_mut().filter(|window| window.round_trip().is_none()) {
-            window.sample();
+            window.sample(Instant::now());
         }
         self.large_queued += 1;
         self.large_bytes += message.unsent + OVERHEAD;

@@ -23,6 +23,9 @@ const QUEUE_DELAY: Duration = Duration::from_millis(200);
 const SHORT_LINK: Duration = Duration::from_millis(1);
 const BESIDE_SMALL_CALLS: usize = 2 * CHUNK;
 
+/// A sample costs each side a write, so a quick stream must not ask for one with every grant of credit.
+const BETWEEN_SAMPLES: Duration = Duration::from_millis(20);
+
 /// Small calls are taken to have stopped once this many bytes have been sent without one.
 const SMALL_CALLS_LAST: u64 = 16 * CHUNK as u64;
 
@@ -36,6 +39,7 @@ pub struct SendWindow {
     marks: VecDeque<Mark>,
     round_trip: Option<Duration>,
     wants_sample: bool,
+    last_marked: Option<Instant>,
     /// The running total up to which the connection counts as shared with small calls.
     shared_until: u64,
 }
@@ -57,6 +61,7 @@ impl SendWindow {
             marks: VecDeque::new(),
             round_trip: None,
             wants_sample: false,
+            last_marked: None,
             shared_until: 0,
         }
     }
@@ -77,9 +82,10 @@ impl SendWindow {
         self.round_trip
     }
 
-    /// Asks for a mark just to measure the round trip, unless one is under way.
-    pub fn sample(&mut self) {
-        self.wants_sample = self.marks.is_empty();
+    /// Asks for a mark just to measure the round trip, unless one is under way or has just been sent.
+    pub fn sample(&mut self, now: Instant) {
+        self.wants_sample =
+            self.marks.is_empty() && self.last_marked.is_none_or(|then| now >= then + BETWEEN_SAMPLES);
     }
 
     /// A small call or reply has been queued.
@@ -99,6 +105,7 @@ impl SendWindow {
 
     pub fn on_mark(&mut self, now: Instant) {
         self.wants_sample = false;
+        self.last_marked = Some(now);
         self.marked = self.sent;
         self.marks.push_back(Mark { total: self.sent, in_flight: self.in_flight(), sent_at: now });
     }
@@ -146,7 +153,7 @@ mod tests {
         let (mut window, start) = (SendWindow::new(), Instant::now());
         let (mut now, mut link_free) = (start, start);
         let (mut pongs, mut half_way, mut longest) = (VecDeque::new(), None, Duration::ZERO);
-        window.sample();
+        window.sample(now);
         while now < start + Duration::from_secs(60) {
             while window.wants_mark() || window.allowance() > 0 {
                 if window.wants_mark() {
@@ -166,6 +173,22 @@ mod tests {
             window.on_pong(now);
         }
         ((window.acknowledged - half_way.unwrap()) as f64 / 30.0, longest)
+    }
+
+    #[test]
+    fn the_round_trip_is_sampled_only_now_and_then() {
+        let (mut window, start) = (SendWindow::new(), Instant::now());
+        let is_sampled = |now| {
+            window.sample(now);
+            let wanted = window.wants_mark();
+            if wanted {
+                window.on_mark(now);
+                window.on_pong(now);
+            }
+            wanted
+        };
+        let times = [0, 1, 19, 20, 21, 45].map(|millis| start + Duration::from_millis(millis));
+        assert_eq!(times.map(is_sampled), [true, false, false, true, false, true]);
     }
 
     #[test]

@@ -201,11 +201,11 @@ impl Outbox {
         }
     }
 
-    /// The connection's round trip, if it is known. The next batch measures it again.
-    pub fn measure_round_trip(&self) -> Option<Duration> {
+    /// The connection's round trip, if it is known. The next batch may measure it again.
+    pub fn measure_round_trip(&self, now: Instant) -> Option<Duration> {
         let mut state = self.state.lock();
         let window = state.queue.window.as_mut()?;
-        window.sample();
+        window.sample(now);
         window.round_trip()
     }
 

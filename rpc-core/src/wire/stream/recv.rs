@@ -110,7 +110,8 @@ impl RecvStream {
                 turn.made_progress();
                 let open = end.is_none();
                 let credit = if state.window.on_taken(batch.len()) && open {
-                    state.window.renew(Instant::now(), self.outbox.measure_round_trip())
+                    let now = Instant::now();
+                    state.window.renew(now, self.outbox.measure_round_trip(now))
                 } else {
                     0
                 };
