@@ -8,4 +8,5 @@ mod hostile;
 mod interop;
 mod oracle;
 mod serving;
+mod slow_readers;
 mod support;

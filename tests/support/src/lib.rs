@@ -13,4 +13,4 @@ pub mod zookeeper;
 pub use postgres::Postgres;
 pub use process::{Process, free_port};
 pub use relay::Relay;
-pub use wait::{eventually, within};
+pub use wait::{eventually, simulate_time, within};

@@ -19,3 +19,16 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     })
     .await
 }
+
+/// Replaces the clock with one that moves a millisecond whenever the test's thread has nothing to do.
+///
+/// So long waits are quick, and a busy machine changes no measured time. A clock that was only paused would leap to
+/// the next timeout while bytes were still in a socket. Every peer must run on the test's own thread.
+pub fn simulate_time() {
+    tokio::time::pause();
+    tokio::spawn(async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    });
+}

@@ -16,7 +16,7 @@ use super::auth::until;
 use super::connections::{Connections, Peer};
 use super::host::Host;
 use super::http::{HttpService, STREAM_WINDOW};
-use super::short_reads::ShortReads;
+use super::http_io::HttpIo;
 use crate::ErrorKind;
 use crate::throttle::Throttle;
 use crate::wire::io::{Io, Secure};
@@ -112,7 +112,7 @@ pub async fn serve(io: Box<dyn Io>, peer: Peer, host: &Host, service: HttpServic
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     let crowded = host.connections.count() > WITH_LARGE_BUFFERS;
-    let io = if crowded { Box::new(ShortReads(io)) } else { io };
+    let io: Box<dyn Io> = Box::new(HttpIo::new(io, peer.clone(), crowded));
     // Copying a small body behind its headers costs less than a vectored write, but the buffer stays.
     builder.http1().writev(crowded).header_read_timeout(None).max_buf_size(128 * 1024);
     builder

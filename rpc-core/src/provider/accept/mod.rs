@@ -6,9 +6,9 @@ mod dispatch;
 mod drain;
 mod host;
 pub mod http;
+mod http_io;
 pub mod listener;
 mod session;
-mod short_reads;
 
 pub use auth::Credentials;
 pub use connections::Connections;

@@ -11,24 +11,11 @@ pub use faults_tests::{Work, WorkClient, Worker};
 use parking_lot::Mutex;
 pub use rpc_core::{CallExt, CallOptions, ErrorKind, Outcome, Provider, Proxy};
 use rpc_core::{Client, ClientBuilder, Error, ProviderBuilder, Registry, Result};
-pub use test_support::{Relay, eventually, within};
+pub use test_support::{Relay, eventually, simulate_time, within};
 use tokio::task::JoinHandle;
 pub use tokio::time::{Instant, sleep};
 use tracing::Dispatch;
 use tracing::subscriber::NoSubscriber;
-
-/// Replaces the clock with one that moves a millisecond whenever the test's thread has nothing to do.
-///
-/// So long waits are quick, and a busy machine changes no measured time. A clock that was only paused would leap to
-/// the next timeout while bytes were still in a socket. Every peer must run on the test's own thread.
-pub fn simulate_time() {
-    tokio::time::pause();
-    tokio::spawn(async {
-        loop {
-            sleep(ms(1)).await;
-        }
-    });
-}
 
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)

@@ -101,7 +101,7 @@ where
         None if path.is_some() => response::bare_reply(keyed_reply(has_key, reply)),
         None => response::json_reply(keyed_reply(has_key, reply)),
     };
-    Ok(response::in_pieces_if_large(response, charge, peer, host.timeouts.idle))
+    Ok(response::in_pieces_if_large(response, charge, host.timeouts.idle))
 }
 
 pub async fn echo<B>(
@@ -122,7 +122,6 @@ where
     Ok(response::in_pieces_if_large(
         respond(StatusCode::OK, content_type, body),
         Some(charge),
-        peer,
         host.timeouts.idle,
     ))
 }

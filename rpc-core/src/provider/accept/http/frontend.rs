@@ -138,13 +138,17 @@ impl Exchange {
         Ok(reply)
     }
 
-    /// A response's body. A large one is counted until it has been written, and cut short if the peer stops reading.
-    pub fn body(self, data: Bytes, trailers: HeaderMap) -> ResponseBody {
+    /// A response's body. A large one is counted until it has been written, and may be cut short if the peer stops reading.
+    pub fn body(mut self, data: Bytes, trailers: HeaderMap) -> ResponseBody {
         if data.len() < BULK {
             return ResponseBody::with_trailers(data, trailers);
         }
+        let patience = self.host.timeouts.idle;
+        if let Some(whole) = large::whole(&data, &mut self.reply, patience) {
+            return ResponseBody::with_trailers(whole, trailers);
+        }
         let mut unsent = data.len();
-        let mut pieces = large::pieces(data, self.reply, self.peer, self.host.timeouts.idle);
+        let mut pieces = large::pieces(data, self.reply, patience);
         let mut trailers = Some(trailers);
         ResponseBody::of_frames(stream::poll_fn(move |cx| {
             pieces.poll_next_unpin(cx).map(|piece| match piece {

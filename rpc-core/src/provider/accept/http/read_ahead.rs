@@ -15,8 +15,9 @@ use crate::error::BoxError;
 use crate::provider::admit::Charge;
 use crate::wire::frame::BULK;
 
-/// How far an HTTP/2 peer may run ahead of the reader of one request.
-pub const STREAM_WINDOW: u32 = 1024 * 1024;
+/// How far an HTTP/2 peer may run ahead of the reader of one request. A message of 1 MiB fits with its framing, and
+/// need not wait for more window to send its last few bytes.
+pub const STREAM_WINDOW: u32 = (1024 + 64) * 1024;
 
 /// The body's data. If there is no room to count a full window, it ends in that refusal.
 pub fn read_ahead<B>(body: B, charge: Charge) -> impl Stream<Item = Result<Bytes, BoxError>> + Send

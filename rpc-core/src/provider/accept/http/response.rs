@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -16,7 +15,6 @@ use rpc_codec::Payload;
 
 use super::large;
 use crate::error::retry_after;
-use crate::provider::accept::connections::Peer;
 use crate::provider::admit::Charge;
 use crate::wire::envelope::{Reply, Status};
 use crate::wire::frame::BULK;
@@ -85,15 +83,13 @@ pub fn json_reply(reply: Reply<Payload>) -> Response<ResponseBody> {
 pub fn in_pieces_if_large(
     mut response: Response<ResponseBody>,
     charge: Option<Charge>,
-    peer: Option<Arc<Peer>>,
     patience: Duration,
 ) -> Response<ResponseBody> {
     let body = response.body_mut();
     if body.whole.len() >= BULK {
         body.length = Some(body.whole.len() as u64);
-        body.pieces = Some(
-            large::pieces(std::mem::take(&mut body.whole), charge, peer, patience).map(Frame::data).boxed(),
-        );
+        body.pieces =
+            Some(large::pieces(std::mem::take(&mut body.whole), charge, patience).map(Frame::data).boxed());
     }
     response
 }
