@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -47,7 +47,8 @@ struct Inner {
 }
 
 enum ReplyMetadata {
-    Own(Mutex<Metadata>),
+    /// Few handlers set any, and the others take no lock.
+    Own(OnceLock<Mutex<Metadata>>),
     /// That of the context from which this one was made.
     Of(Context),
 }
@@ -176,12 +177,13 @@ impl Context {
     /// Sends a pair back with the reply. Outside a handler it does nothing.
     pub fn set_reply_metadata(&self, key: impl Into<String>, value: impl Into<String>) {
         if let Some(reply) = self.reply() {
-            reply.lock().insert(key, value);
+            reply.get_or_init(Mutex::default).lock().insert(key, value);
         }
     }
 
+    #[inline]
     pub(crate) fn of(head: Head, span: Span) -> Self {
-        Self(Some(Arc::new(Inner { head, span, reply: ReplyMetadata::Own(Mutex::default()) })))
+        Self(Some(Arc::new(Inner { head, span, reply: ReplyMetadata::Own(OnceLock::new()) })))
     }
 
     pub(crate) fn enter<T>(self, work: impl FnOnce() -> T) -> T {
@@ -192,8 +194,12 @@ impl Context {
         self.0.as_ref().map(|inner| &inner.span).filter(|span| !span.is_disabled())
     }
 
+    #[inline]
     pub(crate) fn take_reply_metadata(&self) -> Metadata {
-        self.reply().map(|reply| std::mem::take(&mut *reply.lock())).unwrap_or_default()
+        self.reply()
+            .and_then(OnceLock::get)
+            .map(|reply| std::mem::take(&mut *reply.lock()))
+            .unwrap_or_default()
     }
 
     pub(crate) fn changed(&self, change: impl FnOnce(&mut Head)) -> Self {
@@ -211,7 +217,7 @@ impl Context {
         self.get().map(part).cloned().or_else(|| Some(self.call_id()?.to_string()))
     }
 
-    fn reply(&self) -> Option<&Mutex<Metadata>> {
+    fn reply(&self) -> Option<&OnceLock<Mutex<Metadata>>> {
         match &self.0.as_ref()?.reply {
             ReplyMetadata::Own(reply) => Some(reply),
             ReplyMetadata::Of(first) => first.reply(),

@@ -6,10 +6,11 @@
 
 use std::cell::RefCell;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use tokio::runtime;
+use tokio::task::coop::has_budget_remaining;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 /// Enough for the calls that one thread ends in a row, before it starts the next ones.
@@ -24,13 +25,19 @@ pub fn after(now: Instant, wait: Duration) -> Instant {
 /// Waits for one deadline. It takes no timer until it is first polled.
 pub struct DeadlineTimer {
     runtime: runtime::Id,
-    sleep: Option<Pin<Box<Sleep>>>,
+    timer: Option<Timer>,
+}
+
+struct Timer {
+    sleep: Pin<Box<Sleep>>,
+    /// What `sleep` will wake. A task that makes one call after another gets the same timer, and need not poll it again.
+    waker: Option<Waker>,
 }
 
 /// A timer fires only while its own runtime runs, so spares are never lent to another.
 struct Spares {
     runtime: Option<runtime::Id>,
-    timers: Vec<Pin<Box<Sleep>>>,
+    timers: Vec<Timer>,
 }
 
 thread_local! {
@@ -40,20 +47,24 @@ thread_local! {
 impl DeadlineTimer {
     /// `runtime` is the one that will poll it.
     pub fn new(runtime: runtime::Id) -> Self {
-        Self { runtime, sleep: None }
+        Self { runtime, timer: None }
     }
 
     /// Ready once `deadline` has passed. The deadline may differ from one poll to the next.
     pub fn poll(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
         let runtime = self.runtime;
-        let sleep = self.sleep.get_or_insert_with(|| {
+        let Timer { sleep, waker } = self.timer.get_or_insert_with(|| {
             let spare = SPARES.with_borrow_mut(|spares| spares.of(runtime).pop());
-            spare.unwrap_or_else(|| Box::pin(sleep_until(deadline)))
+            spare.unwrap_or_else(|| Timer { sleep: Box::pin(sleep_until(deadline)), waker: None })
         });
         if sleep.deadline() > deadline {
             sleep.as_mut().reset(deadline);
+        } else if waker.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) && !sleep.is_elapsed() {
+            return Poll::Pending;
         }
         loop {
+            // A task that has used up its turn is told to wait without the timer being asked.
+            *waker = has_budget_remaining().then(|| cx.waker().clone());
             ready!(sleep.as_mut().poll(cx));
             if sleep.deadline() >= deadline {
                 return Poll::Ready(());
@@ -65,23 +76,23 @@ impl DeadlineTimer {
 
 impl Drop for DeadlineTimer {
     fn drop(&mut self) {
-        let Some(sleep) = self.sleep.take() else { return };
+        let Some(timer) = self.timer.take() else { return };
         // A runtime that has shut down marks its timers as elapsed, and polling one then panics.
-        if sleep.is_elapsed() {
+        if timer.sleep.is_elapsed() {
             return;
         }
         // Until it is lent again or fires, it keeps this task's waker. One needless wake-up costs less than removing that.
         let _ = SPARES.try_with(|spares| {
             let mut spares = spares.borrow_mut();
             if spares.runtime == Some(self.runtime) && spares.timers.len() < MOST_SPARES {
-                spares.timers.push(sleep);
+                spares.timers.push(timer);
             }
         });
     }
 }
 
 impl Spares {
-    fn of(&mut self, runtime: runtime::Id) -> &mut Vec<Pin<Box<Sleep>>> {
+    fn of(&mut self, runtime: runtime::Id) -> &mut Vec<Timer> {
         if self.runtime.replace(runtime) != Some(runtime) {
             self.timers.clear();
         }
@@ -108,6 +119,24 @@ mod tests {
             let mut timer = DeadlineTimer::new(runtime);
             poll_fn(|cx| timer.poll(cx, start + Duration::from_secs(5))).await;
             assert_eq!(start.elapsed(), Duration::from_secs(5));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_timer_wakes_the_task_that_polled_it_last_even_if_that_had_used_up_its_turn() {
+        let runtime = runtime::Handle::current().id();
+        for uses_up_its_turn in [false, true] {
+            let deadline = Instant::now() + Duration::from_secs(5);
+            let mut timer = DeadlineTimer::new(runtime);
+            assert!(poll_fn(|cx| timer.poll(cx, deadline)).now_or_never().is_none());
+            let waiting = tokio::spawn(async move {
+                while uses_up_its_turn && has_budget_remaining() {
+                    tokio::task::coop::consume_budget().await;
+                }
+                poll_fn(|cx| timer.poll(cx, deadline)).await;
+            });
+            tokio::time::timeout(Duration::from_secs(60), waiting).await.unwrap().unwrap();
+            assert_eq!(Instant::now(), deadline);
         }
     }
 }

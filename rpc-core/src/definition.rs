@@ -16,6 +16,7 @@ use rpc_contract::{MethodSchemas, MethodSpec, ServiceSpec};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::boxed::pinned_with;
 use crate::wire::stream::{ItemSource, ReceivedItems};
 use crate::{Error, ErrorKind, Streaming};
 
@@ -187,6 +188,7 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Travels for T {
         Returned::Value(Value::new(self))
     }
 
+    #[inline]
     fn restore(returned: Returned) -> Self {
         let (Returned::Value(value) | Returned::UserError(value)) = returned else { unreachable!("{TYPED}") };
         value.take().expect(TYPED)
@@ -317,10 +319,12 @@ pub struct Invocation {
 }
 
 impl Invocation {
+    #[inline]
     pub fn method(&self) -> usize {
         self.method
     }
 
+    #[inline]
     pub fn argument<T: 'static>(&mut self) -> T {
         self.reversed.pop().and_then(Value::take).expect(TYPED)
     }
@@ -334,8 +338,9 @@ impl Invocation {
     }
 }
 
+#[inline(always)]
 pub fn boxed<'a, T>(future: impl Future<Output = T> + Send + 'a) -> BoxFuture<'a, T> {
-    Box::pin(future)
+    pinned_with(|| future)
 }
 
 #[inline(always)]

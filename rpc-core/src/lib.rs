@@ -12,6 +12,7 @@
 // Generated code names this crate, also in its own tests.
 extern crate self as rpc_core;
 
+mod boxed;
 mod client;
 mod context;
 pub mod contract;

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -44,7 +45,7 @@ pub struct MethodMetrics {
     labels: [String; 3],
     calls: IntCounter,
     in_flight: IntGauge,
-    tallies: PerThread<Mutex<Tally>>,
+    tallies: PerThread<Tally>,
 }
 
 /// Where one caller's calls to one method are counted. A client's calls have no caller.
@@ -56,10 +57,14 @@ pub struct CallMetrics {
 
 /// What one thread has counted since the page was last rendered.
 struct Tally {
-    started: u64,
-    ended: u64,
+    started: AtomicU64,
+    ended: Mutex<Ended>,
+}
+
+struct Ended {
+    calls: u64,
     /// By the caller's number.
-    ended_by_caller: Vec<u64>,
+    by_caller: Vec<u64>,
     seconds: LocalHistogram,
 }
 
@@ -74,18 +79,19 @@ pub struct Measured {
 pub fn flush() {
     for side in [&CLIENT, &PROVIDER] {
         for method in side.methods.lock().values() {
-            let (mut started, mut ended) = (0, 0);
+            let mut ended = 0;
             for tally in method.tallies.iter() {
-                let mut tally = tally.lock();
-                started += std::mem::take(&mut tally.started);
-                ended += std::mem::take(&mut tally.ended);
+                let mut tally = tally.ended.lock();
+                ended += std::mem::take(&mut tally.calls);
                 tally.seconds.flush();
-                for (number, count) in tally.ended_by_caller.iter_mut().enumerate() {
+                for (number, count) in tally.by_caller.iter_mut().enumerate() {
                     if *count > 0 {
                         method.count_for(CallerLabels::numbered(number), std::mem::take(count));
                     }
                 }
             }
+            // Read last, so that no call is seen to end before it starts.
+            let started: u64 = method.tallies.iter().map(|tally| tally.started.swap(0, Relaxed)).sum();
             method.calls.inc_by(ended);
             method.in_flight.add(started as i64 - ended as i64);
         }
@@ -124,13 +130,9 @@ impl Side {
                 labels: owned.clone(),
                 calls: self.calls.with_label_values(&labels),
                 in_flight: self.in_flight.with_label_values(&labels),
-                tallies: PerThread::new(|| {
-                    Mutex::new(Tally {
-                        started: 0,
-                        ended: 0,
-                        ended_by_caller: Vec::new(),
-                        seconds: seconds.local(),
-                    })
+                tallies: PerThread::new(|| Tally {
+                    started: 0.into(),
+                    ended: Mutex::new(Ended { calls: 0, by_caller: Vec::new(), seconds: seconds.local() }),
                 }),
             }))
         })
@@ -162,7 +164,7 @@ impl MethodMetrics {
 impl CallMetrics {
     #[inline]
     pub fn measure(self, start: Instant) -> Measured {
-        self.method.tallies.get().lock().started += 1;
+        self.method.tallies.get().started.fetch_add(1, Relaxed);
         Measured { metrics: self, start: Some(start) }
     }
 
@@ -170,7 +172,7 @@ impl CallMetrics {
     pub fn refused(self, kind: ErrorKind) {
         self.method.calls.inc();
         if let Some(caller) = self.caller {
-            self.method.tallies.get().lock().count_for(caller);
+            self.method.tallies.get().ended.lock().count_for(caller);
         }
         self.failed(kind, Outcome::NotRun);
     }
@@ -196,22 +198,22 @@ impl CallMetrics {
     }
 }
 
-impl Tally {
+impl Ended {
     #[inline]
     fn count_for(&mut self, caller: &CallerLabels) {
-        if self.ended_by_caller.len() <= caller.number {
+        if self.by_caller.len() <= caller.number {
             // With room to spare, so that no two threads' counts share a cache line.
-            self.ended_by_caller.resize(caller.number + 16, 0);
+            self.by_caller.resize(caller.number + 16, 0);
         }
-        self.ended_by_caller[caller.number] += 1;
+        self.by_caller[caller.number] += 1;
     }
 }
 
 impl Measured {
     pub fn end(&mut self, took: Duration, failure: Option<(ErrorKind, Outcome)>) {
         self.start = None;
-        let mut tally = self.metrics.method.tallies.get().lock();
-        tally.ended += 1;
+        let mut tally = self.metrics.method.tallies.get().ended.lock();
+        tally.calls += 1;
         if let Some(caller) = self.metrics.caller {
             tally.count_for(caller);
         }

@@ -24,6 +24,7 @@ use super::retry;
 use super::route::{Method, Route};
 use super::scope::{KeyScopes, Scope};
 use super::state::Call;
+use crate::boxed::pinned_with;
 use crate::client::link::{ArgumentStream, Arguments, Body, RemoteMethod};
 use crate::context::Head;
 use crate::definition::Returned;
@@ -34,7 +35,7 @@ use crate::wire::stream::{Decoder, ItemSource, ReceivedItems};
 use crate::{CallId, Context, Outcome, Result, Streaming, trace};
 
 /// Calls the route's method with this number. `defaults` are the proxy's options.
-#[inline]
+#[inline(always)]
 pub fn run(
     route: &Arc<Route>,
     defaults: &CallOptions,
@@ -42,102 +43,108 @@ pub fn run(
     arguments: Arguments,
     stream: Option<ItemSource>,
 ) -> impl Future<Output = Returned> {
-    run_made_at(KeyScopes::depth(), route, defaults, number, arguments, stream)
-}
+    let key_depth = KeyScopes::depth();
+    async move {
+        let (method, start) = (route.method(number), Instant::now());
+        let mut measured = method.metrics.of(None).measure(start);
 
-async fn run_made_at(
-    key_depth: u32,
-    route: &Arc<Route>,
-    defaults: &CallOptions,
-    number: usize,
-    arguments: Arguments,
-    stream: Option<ItemSource>,
-) -> Returned {
-    let (method, start) = (route.method(number), Instant::now());
-    let mut measured = method.metrics.of(None).measure(start);
+        let Scope { options, info, keys, .. } = Scope::current();
+        let merged = options.map(|options| merge(&options, defaults, keys, key_depth, method));
+        let options = merged.as_deref().unwrap_or(defaults);
+        let (call_id, context) = (CallId::random(), Context::current());
+        let deadline = deadline_of(start, options, method.timeout(route), &context);
+        let mut head = Head { call_id: Some(call_id), deadline: Some(deadline), ..Head::default() };
+        head.metadata.merge(context.metadata().propagated());
+        head.metadata.merge(options.metadata.entries());
+        let span = trace::call(method.remote.target(), call_id, &context);
+        let stream = stream.map(ArgumentStream::new);
 
-    let Scope { options, info, keys, .. } = Scope::current();
-    let merged = options.map(|options| merge(&options, defaults, keys, key_depth, method));
-    let options = merged.as_deref().unwrap_or(defaults);
-    let (call_id, context) = (CallId::random(), Context::current());
-    let deadline = deadline_of(start, options, method.timeout(route), &context);
-    let mut head = Head { call_id: Some(call_id), deadline: Some(deadline), ..Head::default() };
-    head.metadata.merge(context.metadata().propagated());
-    head.metadata.merge(options.metadata.entries());
-    let span = trace::call(method.remote.target(), call_id, &context);
-    let stream = stream.map(ArgumentStream::new);
-
-    // Without layers nothing outlives this future, so the call borrows all that it needs.
-    let (borrowed, shared);
-    let (progress, result, end): (&Progress, _, _) = if route.settings.layers.is_empty() {
-        borrowed = Progress::new();
-        let (runtime, stream, progress) = (runtime::Handle::current().id(), stream.as_ref(), &borrowed);
-        let (head, arguments, span) = (&head, &arguments, &span);
-        let call = Call {
-            route,
-            method,
-            options,
-            head,
-            arguments,
-            stream,
-            span,
-            progress,
-            runtime,
-            began: start,
-            deadline,
-        };
-        // glibc is quick only for blocks of up to 1 KiB, and a larger one slows the small ones that follow. In two boxes,
-        // a call stays below that.
-        let limit = Deadline { runtime, start, stream, progress };
-        let result = limit.enforce(move || deadline, Box::pin(retry::run(&call)).as_mut()).await;
-        match result {
-            Ok(success) => (progress, Ok(success.response), success.at),
-            Err(error) => {
-                let verdict = progress.conclude();
-                let doubt = verdict.in_doubt && verdict.outcome != Outcome::Unknown;
-                let error = options.with_doubt(error.with_outcome(verdict.outcome).with_doubt(doubt));
-                (progress, Err(error), Instant::now())
+        // Without layers nothing outlives this future, so the call borrows all that it needs.
+        let (borrowed, shared);
+        let (progress, result, end): (&Progress, _, _) = if route.settings.layers.is_empty() {
+            borrowed = Progress::new();
+            let (runtime, stream, progress) = (runtime::Handle::current().id(), stream.as_ref(), &borrowed);
+            let (head, arguments, span) = (&head, &arguments, &span);
+            let call = Call {
+                route,
+                method,
+                options,
+                head,
+                arguments,
+                stream,
+                span,
+                progress,
+                runtime,
+                began: start,
+                deadline,
+            };
+            // glibc is quick only for blocks of up to 1 KiB, and a larger one slows the small ones that follow. In two boxes,
+            // a call stays below that.
+            let limit = Deadline { runtime, start, stream, progress };
+            let result = limit.enforce(move || deadline, pinned_with(|| retry::run(&call)).as_mut()).await;
+            match result {
+                Ok(success) => (progress, Ok(success.response), success.at),
+                Err(error) => {
+                    let verdict = progress.conclude();
+                    let doubt = verdict.in_doubt && verdict.outcome != Outcome::Unknown;
+                    let error = options.with_doubt(error.with_outcome(verdict.outcome).with_doubt(doubt));
+                    (progress, Err(error), Instant::now())
+                }
             }
-        }
-    } else {
-        shared = Arc::new(Progress::new());
-        let (route, own, span, progress) = (route.clone(), options.clone(), span.clone(), shared.clone());
-        let call =
-            LayeredCall { route, number, options: own, arguments, stream, span, progress, start, context };
-        let result = Box::pin(call.run(head, deadline)).await;
-        (
-            &shared,
-            result.map_err(|error| options.with_doubt(error.out_of_layers(shared.conclude()))),
-            Instant::now(),
-        )
-    };
+        } else {
+            shared = Arc::new(Progress::new());
+            let (route, own, span, progress) = (route.clone(), options.clone(), span.clone(), shared.clone());
+            let call = LayeredCall {
+                route,
+                number,
+                options: own,
+                arguments,
+                stream,
+                span,
+                progress,
+                start,
+                context,
+            };
+            let result = Box::pin(call.run(head, deadline)).await;
+            (
+                &shared,
+                result.map_err(|error| options.with_doubt(error.out_of_layers(shared.conclude()))),
+                Instant::now(),
+            )
+        };
 
-    if let Some(info) = info {
-        *info.lock() = progress.info(result.as_ref());
+        if let Some(info) = info {
+            *info.lock() = progress.info(result.as_ref());
+        }
+        let user_error = result.as_ref().ok().and_then(|response| response.body.failure());
+        let limits = route.settings.limits;
+        let returned = result
+            .and_then(|response| decode(response.body, &method.remote, limits, progress))
+            .unwrap_or_else(|error| {
+                Returned::Error(error.in_call(progress.describe(method.remote.target())))
+            });
+        let failure = match (&returned, user_error.map(Failure::from)) {
+            // This build could not read the user's error, so its text may quote that value.
+            (Returned::Error(error), Some(Failure { cause, .. })) => Some(Failure { cause, ..error.into() }),
+            (Returned::Error(error), None) => Some(error.into()),
+            (_, user_error) => user_error,
+        };
+        if let Some(failure) = failure {
+            trace::record_failure(&span, failure);
+        }
+        let took = end - start;
+        if method.warnings.may_apply(took, failure) {
+            let node = progress.deciding_node();
+            let about = About {
+                call_id: Some(call_id),
+                caller: None,
+                node: node.as_ref().map(|node| node.address()),
+            };
+            method.warnings.ended(about, took, failure);
+        }
+        measured.end(took, failure.map(|failure| (failure.kind, failure.outcome)));
+        returned
     }
-    let user_error = result.as_ref().ok().and_then(|response| response.body.failure());
-    let limits = route.settings.limits;
-    let returned = result
-        .and_then(|response| decode(response.body, &method.remote, limits, progress))
-        .unwrap_or_else(|error| Returned::Error(error.in_call(progress.describe(method.remote.target()))));
-    let failure = match (&returned, user_error.map(Failure::from)) {
-        // This build could not read the user's error, so its text may quote that value.
-        (Returned::Error(error), Some(Failure { cause, .. })) => Some(Failure { cause, ..error.into() }),
-        (Returned::Error(error), None) => Some(error.into()),
-        (_, user_error) => user_error,
-    };
-    if let Some(failure) = failure {
-        trace::record_failure(&span, failure);
-    }
-    let took = end - start;
-    if method.warnings.may_apply(took, failure) {
-        let node = progress.deciding_node();
-        let about =
-            About { call_id: Some(call_id), caller: None, node: node.as_ref().map(|node| node.address()) };
-        method.warnings.ended(about, took, failure);
-    }
-    measured.end(took, failure.map(|failure| (failure.kind, failure.outcome)));
-    returned
 }
 
 /// The options of a call that was made inside `made_at` scopes with a key, and is polled inside `keys`.

@@ -12,6 +12,7 @@ use rpc_contract::Described;
 use super::options::CallOptions;
 use super::path;
 use super::route::Route;
+use crate::boxed::pinned_with;
 use crate::client::link::{Arguments, TypedArguments};
 use crate::definition::{Definition, Returned};
 
@@ -57,15 +58,15 @@ impl Stub {
                 Returned::Stream(source) => Some(source),
                 _ => None,
             });
-        Box::pin(
+        pinned_with(|| {
             path::run(route, defaults, method, Arguments::Typed(TypedArguments::new(values)), stream).map(
                 |returned| {
                     let mut result = None;
                     (types.join)(returned, &mut result);
                     result.expect("`join` fills its slot")
                 },
-            ),
-        )
+            )
+        })
     }
 
     /// Calls the one method of a JSON route.

@@ -24,8 +24,13 @@ impl RetryBudget {
         }
     }
 
+    #[inline]
     pub fn earn(&self) {
-        if self.calls.get().fetch_add(1, Relaxed).is_multiple_of(GROUP) {
+        // Threads seldom share a count, and one call more or less is no harm.
+        let count = self.calls.get();
+        let calls = count.load(Relaxed);
+        count.store(calls.wrapping_add(1), Relaxed);
+        if calls.is_multiple_of(GROUP) {
             self.balance.deposit();
         }
     }

@@ -35,7 +35,7 @@ impl RuleIndex {
         }
         let takes = |&position: &usize| {
             let rule = &self.rules[position];
-            rule.matches(metadata) && rule.includes(draw())
+            rule.matches(metadata) && (rule.percent >= 100.0 || rule.includes(draw()))
         };
         let candidates = metadata.iter().filter_map(|(_, value)| self.by_value.get(value));
         let firsts = candidates

@@ -122,7 +122,10 @@ impl Binding {
             Some(store) => store.ticket(&mut head, &origin.name).inspect_err(refused)?,
             None => None,
         };
-        let entry = self.enter(&head, deadline, &permit, quick, received).inspect_err(refused)?;
+        let entry = match self.enter(&head, deadline, &permit, quick, received) {
+            Ok(entry) => entry,
+            Err(error) => return Err(error).inspect_err(refused),
+        };
         let head = Head {
             call_id: Some(head.call_id),
             deadline,
@@ -163,7 +166,7 @@ impl Binding {
     }
 
     /// The quota comes after the gates, so that a call which is refused for want of room uses none of it.
-    #[inline]
+    #[inline(always)]
     fn enter(
         &self,
         head: &CallHead,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use rpc_codec::Payload;
 use tokio::sync::oneshot;
@@ -15,6 +16,7 @@ use tracing::Span;
 use super::charge::Charge;
 use super::permit::{Permit, Terms};
 use super::scheduler::{Entry, Turn};
+use crate::boxed::{boxed_with, pinned_with};
 use crate::context::{Head, Origin};
 use crate::metrics::calls::{CallMetrics, Measured};
 use crate::provider::run::{self, Finished, Lease, Method, Movable, Parties, Work, abandoned, halted};
@@ -52,7 +54,7 @@ impl Job {
             Some(Entry::Queued(turn)) => queued = Some(turn),
             None => {}
         }
-        Box::new(Self { permit, queued, head, work })
+        boxed_with(|| Self { permit, queued, head, work })
     }
 
     pub fn method(&self) -> &Method {
@@ -109,14 +111,14 @@ impl Job {
     /// unless it is `cancellable`.
     pub async fn run_until_dropped(mut self: Box<Self>) -> Completed {
         let ended = if self.is_quick() {
-            let mut running = self.run().boxed();
+            let mut running = self.run();
             match poll_fn(|cx| Poll::Ready(running.poll_unpin(cx))).await {
                 Poll::Ready(completed) => return completed,
                 Poll::Pending => tokio::spawn(Movable::new(running)).await,
             }
         } else {
             let _leaves = self.work.left.insert(CancellationToken::new()).clone().drop_guard();
-            tokio::spawn(Movable::new(self.run().boxed())).await
+            tokio::spawn(Movable::new(self.run())).await
         };
         ended.unwrap_or_else(|_| halted().into())
     }
@@ -133,7 +135,7 @@ impl Job {
         }));
         let (terms, call_id) = (self.terms().clone(), self.head.call_id);
         tokio::spawn(async move {
-            let completed = Movable::new(self.run().boxed()).await;
+            let completed = Movable::new(self.run()).await;
             let unanswered = answer.lock().take();
             match (unanswered, completed.reply.error()) {
                 (Some(answer), _) => _ = answer.send(completed),
@@ -151,7 +153,12 @@ impl Job {
 
     /// The provider owns the task that polls this: the job holds a charge, which a drain waits for, and it ends when
     /// the provider halts.
-    pub async fn run(mut self: Box<Self>) -> Completed {
+    #[inline]
+    pub fn run(self: Box<Self>) -> BoxFuture<'static, Completed> {
+        pinned_with(|| self.complete())
+    }
+
+    async fn complete(mut self: Box<Self>) -> Completed {
         let mut running = Running::begin(&self.permit, &self.head, &self.work);
         if let Some(queued) = self.queued.take()
             && let Err(refusal) = Box::pin(wait_for_turn(&self.permit, queued, self.work.left.clone())).await

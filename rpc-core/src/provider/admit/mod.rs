@@ -3,7 +3,7 @@
 //! ```text
 //! binding.rs     who may call, and their quota (quota.rs)
 //! gate.rs        calls and memory in flight; at the limit, those who hold the most are refused
-//! scheduler.rs   starts a call if its method has room, (concurrency.rs, slow_start.rs), and else has it wait (queue.rs)
+//! scheduler.rs   starts a call if its method has room (concurrency.rs, slow_start.rs), and else has it wait (queue.rs)
 //! job.rs         runs it, and gives back what it held (permit.rs)
 //! ```
 

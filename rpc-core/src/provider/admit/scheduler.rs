@@ -58,7 +58,6 @@ enum Shortage {
     Handlers,
     Memory {
         reply: usize,
-        limit: usize,
     },
     /// Nothing is short yet, but it could be if all the calls made replies this large.
     SlowStart {
@@ -181,7 +180,7 @@ impl Scheduler {
             let limit = state.limit.as_ref().and_then(ConcurrencyLimit::get);
             let ahead = limit.map_or(0, |limit| state.running.saturating_sub(limit));
             let takes = state.limit.as_ref().and_then(ConcurrencyLimit::target).unwrap_or_default();
-            if state.only_waits(now) {
+            if state.only_waits(self.byte_limit, now) {
                 state.last_large = None;
             }
             if matches!(state.shortage, Shortage::SlowStart { .. }) {
@@ -193,7 +192,7 @@ impl Scheduler {
             state.reviewer_runs = !at_rest;
             self.start_waiting(state, now);
             for (waiter, wait) in refused {
-                let _ = waiter.turn.send(Err(shortage.refusal(wait)));
+                let _ = waiter.turn.send(Err(shortage.refusal(self.byte_limit, wait)));
             }
             if at_rest {
                 return;
@@ -259,7 +258,7 @@ impl Scheduler {
             // The requests that wait may hold all the memory themselves, so one call can always run.
             room.set_bytes(reply);
         } else if room.try_set_bytes(reply).is_err() {
-            *shortage = Shortage::Memory { reply, limit: self.byte_limit };
+            *shortage = Shortage::Memory { reply };
             return None;
         }
         Some(Some(room))
@@ -286,20 +285,20 @@ impl Scheduler {
 
 impl State {
     /// Whether the calls that hold the room for replies have outlasted a large reply's time, with nothing to show for it.
-    fn only_waits(&self, now: Instant) -> bool {
-        let (Shortage::Memory { reply, limit }, Some(slow_start), Some(last_large)) =
+    fn only_waits(&self, byte_limit: usize, now: Instant) -> bool {
+        let (Shortage::Memory { reply }, Some(slow_start), Some(last_large)) =
             (self.shortage, &self.slow_start, self.last_large)
         else {
             return false;
         };
-        self.running * reply > limit / 2
+        self.running * reply > byte_limit / 2
             && self.building < self.running / 4
             && now - last_large >= slow_start.round
     }
 }
 
 impl Shortage {
-    fn refusal(self, wait: Duration) -> Error {
+    fn refusal(self, byte_limit: usize, wait: Duration) -> Error {
         let what = match self {
             Self::Threads => "for a free thread".to_owned(),
             Self::Handlers => "behind the calls that queue inside this method's handler".to_owned(),
@@ -308,9 +307,9 @@ impl Shortage {
                     "while this method takes on calls gradually, since its replies can take {reply} bytes"
                 )
             }
-            Self::Memory { reply, limit } => {
+            Self::Memory { reply } => {
                 format!(
-                    "for memory: this method's replies take {reply} bytes, under a limit of {limit} bytes in flight"
+                    "for memory: this method's replies take {reply} bytes, under a limit of {byte_limit} bytes in flight"
                 )
             }
         };

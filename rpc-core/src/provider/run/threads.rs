@@ -23,6 +23,11 @@ use super::movable::ask_to_move;
 const QUICK: Duration = Duration::from_micros(8);
 const HEAVY: Duration = Duration::from_millis(1);
 
+/// One slow poll of a quick method is excused, since the system may only have run another thread meanwhile. A second
+/// within this many polls is not.
+const PROBATION: u32 = 32;
+const LONGEST_EXCUSED: Duration = Duration::from_millis(10);
+
 /// A poll this long has blocked its thread.
 pub(super) const BLOCKING: Duration = Duration::from_millis(250);
 
@@ -47,6 +52,8 @@ const TRIAL_POLLS: u32 = 256;
 pub struct Threads {
     /// A moving average of the time of one poll, in nanoseconds.
     cost: AtomicU32,
+    /// How many polls of the [`PROBATION`] are left.
+    probation: AtomicU32,
     /// How many of the [`TRIAL_POLLS`] are left.
     on_trial: AtomicU32,
     last_blocked: Mutex<Option<Instant>>,
@@ -80,6 +87,7 @@ impl Threads {
     pub(super) fn trusted() -> Self {
         Self {
             cost: 0.into(),
+            probation: 0.into(),
             on_trial: 0.into(),
             last_blocked: Mutex::default(),
             distrusted: false.into(),
@@ -102,8 +110,17 @@ impl Threads {
     #[inline]
     pub fn record(&self, took: Duration, now: Instant) {
         // Every thread reads the cost, so nothing is written while a method stays quick.
-        if took < QUICK && self.is_quick() {
-            return;
+        if self.is_quick() {
+            let probation = self.probation.load(Relaxed);
+            if took < QUICK {
+                if probation > 0 {
+                    self.probation.store(probation - 1, Relaxed);
+                }
+                return;
+            }
+            if probation == 0 && took < LONGEST_EXCUSED {
+                return self.probation.store(PROBATION, Relaxed);
+            }
         }
         let sample = took.min(LONGEST_SAMPLE).as_nanos() as u32;
         let cost = match self.cost.load(Relaxed) {
@@ -212,6 +229,22 @@ mod tests {
         assert!(threads.cost() >= HEAVY);
         poll_quickly(&threads, 100, now);
         assert!(threads.is_quick());
+    }
+
+    #[test]
+    fn one_slow_poll_is_excused_unless_it_is_long_or_soon_follows_another() {
+        let (now, slow) = (Instant::now(), Duration::from_millis(1));
+        for (between, stays_quick) in [(0, false), (PROBATION - 1, false), (PROBATION, true)] {
+            let threads = Threads::trusted();
+            threads.record(slow, now);
+            assert!(threads.is_quick());
+            poll_quickly(&threads, between as usize, now);
+            threads.record(slow, now);
+            assert_eq!(threads.is_quick(), stays_quick, "with {between} polls between");
+        }
+        let threads = Threads::trusted();
+        threads.record(LONGEST_EXCUSED, now);
+        assert!(!threads.is_quick());
     }
 
     #[test]

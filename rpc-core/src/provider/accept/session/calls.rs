@@ -75,7 +75,7 @@ impl Calls {
         }
         let streams = has_streams.then(|| Box::new(self.open_streams(id, &mut job)));
         let left = job.work.left.insert(self.register(id)).clone();
-        let running = if spec.oneway { job.accept().boxed() } else { job.run().boxed() };
+        let running = if spec.oneway { job.accept().boxed() } else { job.run() };
         Ok(OpenCall { id, left, running: Movable::new(running), streams })
     }
 

@@ -3,7 +3,7 @@
 use std::future::{pending, poll_fn};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::task::Poll;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use rpc_codec::{Codec, Limits};
@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::connection::{CHECK, Connection};
 use super::in_flight::{Binding, Slot};
 use super::receive::{self, Observer};
-use crate::client::link::delivery::Delivery;
+use crate::client::link::delivery::{Delivery, Stalled};
 use crate::client::link::request::Request;
 use crate::wire::envelope::{Address, Encoded, Reply, Status, Target};
 use crate::wire::frame::Kind;
@@ -31,10 +31,10 @@ struct OpenCall<'a> {
     connection: &'a Connection,
     delivery: &'a Delivery,
     id: u32,
-    slot: Arc<Slot>,
     ticket: Ticket,
     /// An `idempotent` call can move to another node while this connection is silent.
     may_move: bool,
+    stalled: Option<Stalled<'a>>,
     replied: bool,
 }
 
@@ -94,8 +94,15 @@ impl Mux {
         if request.has_streams() {
             return Box::pin(self.exchange_with_streams(request, codec)).await;
         }
-        let (mut call, _) = self.send(request, codec, |_| ())?;
-        Ok((call.reply().await?, None))
+        let mut open = None::<OpenCall<'_>>;
+        poll_fn(move |cx| match &mut open {
+            Some(call) => call.poll_reply(cx).map_ok(|reply| (reply, None)),
+            None => {
+                open = Some(self.send(request, codec, cx.waker(), |_| ())?.0);
+                Poll::Pending
+            }
+        })
+        .await
     }
 
     async fn exchange_with_streams(
@@ -106,7 +113,7 @@ impl Mux {
         let (expects, mut streams) = (request.target().expects, None);
         let open_streams =
             |id| streams = Some(OpenStreams::new(&self.0, id, expects.takes_stream, expects.sends_stream));
-        let (mut call, codec) = self.send(request, codec, open_streams)?;
+        let (mut call, codec) = self.send(request, codec, Waker::noop(), open_streams)?;
         let mut streams = streams.expect("a call that was sent has an id");
         if let Some(replies) = streams.replies.as_ref().filter(|_| self.0.options.credit) {
             replies.open_reply();
@@ -117,11 +124,11 @@ impl Mux {
             if let Some(arguments) = streams.arguments.clone() {
                 tokio::select! {
                     biased;
-                    reply = call.reply() => return reply,
+                    reply = poll_fn(|cx| call.poll_reply(cx)) => return reply,
                     () = arguments.opened() => streams.start_sending(request, codec)?,
                 }
             }
-            call.reply().await
+            poll_fn(|cx| call.poll_reply(cx)).await
         };
         let reply = reply.await?;
         match streams.replies.clone() {
@@ -139,19 +146,21 @@ impl Mux {
         }
     }
 
-    /// Queues the call. `before_sending` gets its id. Also gives the codec that the arguments took.
-    #[inline]
+    /// Queues the call, whose reply will wake `waker`. `before_sending` gets its id. Also gives the codec that the
+    /// arguments took.
+    #[inline(always)]
     fn send<'a, 'r: 'a>(
         &'a self,
         request: &mut Request<'r>,
         codec: Codec,
+        waker: &Waker,
         before_sending: impl FnOnce(u32),
     ) -> Result<(OpenCall<'a>, Codec)> {
-        let (connection, slot) = (&*self.0, Arc::<Slot>::default());
+        let connection = &*self.0;
         let payload = request.encode(codec)?;
         let (head, codec) = (request.begin()?, payload.codec());
         let (id, address, calls) =
-            self.register(request, slot.clone()).map_err(|error| error.with_outcome(Outcome::NotRun))?;
+            self.register(request, waker).map_err(|error| error.with_outcome(Outcome::NotRun))?;
         before_sending(id);
 
         let head = |out: &mut Vec<u8>| head.write(address, codec, out);
@@ -159,7 +168,7 @@ impl Mux {
             Message { kind: Kind::Call, id, head, payload: Some(payload), hold: None, expires: None };
         let ticket = connection.outbox.send(message, Flush::Batched { calls, now: request.now });
         let (delivery, may_move) = (request.delivery, request.method.idempotent);
-        Ok((OpenCall { connection, delivery, id, slot, ticket, may_move, replied: false }, codec))
+        Ok((OpenCall { connection, delivery, id, ticket, may_move, stalled: None, replied: false }, codec))
     }
 
     /// Gives the call's id, how to name its target, and how many calls should share its write.
@@ -167,10 +176,10 @@ impl Mux {
     fn register<'r>(
         &self,
         request: &Request<'r>,
-        slot: Arc<Slot>,
+        waker: &Waker,
     ) -> Result<(u32, Address<&'r Target>, usize)> {
         let (target, mut calls) = (&**request.target(), self.0.calls.lock());
-        let id = calls.insert(slot, |id| self.0.streams.contains(id))?;
+        let id = calls.insert(waker, |id| self.0.streams.contains(id))?;
         // A program can make JSON methods without end, so they would use up the connection's numbers.
         let binding = match request.method.spec {
             Some(_) => calls.bind((request.method.id(), request.codec.to_byte())),
@@ -198,25 +207,24 @@ impl Drop for Mux {
 }
 
 impl OpenCall<'_> {
-    fn reply(&mut self) -> impl Future<Output = Result<Reply<Encoded>>> {
-        let mut stalled = None;
-        poll_fn(move |cx| {
-            let Poll::Ready(reply) = self.slot.poll(cx) else {
-                if !((self.may_move || self.delivery.needs_once()) && self.connection.silent.load(Relaxed)) {
-                    stalled = None;
-                } else if stalled.is_none() {
-                    stalled = Some(self.delivery.stall());
-                }
-                return Poll::Pending;
-            };
-            self.replied = true;
-            Poll::Ready(match reply {
-                Ok(reply) => Reply::read(reply),
-                Err(error) if self.connection.outbox.never_written(self.ticket) => {
-                    Err(error.with_outcome(Outcome::NotRun))
-                }
-                Err(error) => Err(error),
-            })
+    #[inline(always)]
+    fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<Result<Reply<Encoded>>> {
+        let slot = self.connection.calls.lock().poll(self.id, cx.waker());
+        let Slot::Replied(reply) = slot else {
+            if !((self.may_move || self.delivery.needs_once()) && self.connection.silent.load(Relaxed)) {
+                self.stalled = None;
+            } else if self.stalled.is_none() {
+                self.stalled = Some(self.delivery.stall());
+            }
+            return Poll::Pending;
+        };
+        self.replied = true;
+        Poll::Ready(match reply {
+            Ok(reply) => Reply::read(reply),
+            Err(error) if self.connection.outbox.never_written(self.ticket) => {
+                Err(error.with_outcome(Outcome::NotRun))
+            }
+            Err(error) => Err(error),
         })
     }
 }
@@ -226,7 +234,8 @@ impl Drop for OpenCall<'_> {
         if self.replied {
             return;
         }
-        self.connection.calls.lock().remove(self.id);
+        let slot = self.connection.calls.lock().remove(self.id);
+        drop(slot);
         match self.connection.outbox.withdraw(self.id) {
             Some(Kind::Call) => self.delivery.refused(),
             _ => self.connection.outbox.signal(Kind::Cancel, self.id, &[], Flush::Later),

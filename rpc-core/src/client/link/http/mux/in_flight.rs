@@ -1,11 +1,11 @@
 //! The calls that wait for a reply on one connection.
+//!
+//! Waking or dropping a waker may run any code, so every method hands its wakers back, to be used outside the table's lock.
 
 use std::collections::hash_map::Entry;
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::Waker;
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::wire::envelope::MAX_BINDINGS;
@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 #[derive(Default)]
 pub struct InFlightCalls {
-    slots: FxHashMap<u32, Arc<Slot>>,
+    slots: FxHashMap<u32, Slot>,
     last_id: u32,
     /// Ids have gone all the way round, so a stream from the last round may still have one.
     wrapped: bool,
@@ -24,14 +24,10 @@ pub struct InFlightCalls {
     closed: Option<Error>,
 }
 
-/// Where one call's reply is left. It has a lock of its own, so taking the reply does not contend with other calls.
-#[derive(Default)]
-pub struct Slot(Mutex<SlotState>);
-
-#[derive(Default)]
-struct SlotState {
-    reply: Option<Result<Bytes>>,
-    waker: Option<Waker>,
+/// A call keeps its slot until it has taken the reply, or left.
+pub enum Slot {
+    Waiting(Waker),
+    Replied(Result<Bytes>),
 }
 
 /// How a call names its target.
@@ -46,7 +42,7 @@ pub enum Binding {
 impl InFlightCalls {
     /// Adds a call, and gives its id. `has_streams` tells which ids are still taken after their reply.
     #[inline]
-    pub fn insert(&mut self, slot: Arc<Slot>, has_streams: impl Fn(u32) -> bool) -> Result<u32> {
+    pub fn insert(&mut self, waker: &Waker, has_streams: impl Fn(u32) -> bool) -> Result<u32> {
         if let Some(error) = &self.closed {
             return Err(error.clone());
         }
@@ -59,7 +55,7 @@ impl InFlightCalls {
                 continue;
             }
             if let Entry::Vacant(vacant) = self.slots.entry(id) {
-                vacant.insert(slot);
+                vacant.insert(Slot::Waiting(waker.clone()));
                 return Ok(id);
             }
         }
@@ -89,52 +85,48 @@ impl InFlightCalls {
         self.before_replies = self.slots.len();
     }
 
-    pub fn remove(&mut self, id: u32) -> Option<Arc<Slot>> {
+    /// Leaves a reply for its call, and gives the call's waker. The reply to a call that has left, or has one, is dropped.
+    #[inline]
+    pub fn complete(&mut self, id: u32, reply: Result<Bytes>) -> Option<Waker> {
+        let slot = self.slots.get_mut(&id).filter(|slot| matches!(slot, Slot::Waiting(_)))?;
+        match std::mem::replace(slot, Slot::Replied(reply)) {
+            Slot::Waiting(waker) => Some(waker),
+            Slot::Replied(_) => None,
+        }
+    }
+
+    /// Gives what the call's slot held. If that is not its reply, the call goes on waiting, with `waker`.
+    #[inline]
+    pub fn poll(&mut self, id: u32, waker: &Waker) -> Slot {
+        let slot = self.slots.remove(&id).expect("a call is polled only while it has a slot");
+        if matches!(slot, Slot::Waiting(_)) {
+            self.slots.insert(id, Slot::Waiting(waker.clone()));
+        }
+        slot
+    }
+
+    pub fn remove(&mut self, id: u32) -> Option<Slot> {
         self.slots.remove(&id)
     }
 
-    /// Has every call look at the connection again.
-    pub fn wake_all(&self) {
-        for slot in self.slots.values() {
-            slot.update(|_| ());
-        }
+    /// Those of the calls that have no reply yet.
+    pub fn wakers(&self) -> Vec<Waker> {
+        let waker = |slot: &Slot| match slot {
+            Slot::Waiting(waker) => Some(waker.clone()),
+            Slot::Replied(_) => None,
+        };
+        self.slots.values().filter_map(waker).collect()
     }
 
     pub fn shrink(&mut self) {
         self.slots.shrink_to_fit();
     }
 
-    /// Fails every call that has no reply yet, and every later one.
-    pub fn close(&mut self, error: Error) {
-        for (_, slot) in self.slots.drain() {
-            slot.complete(Err(error.clone()));
-        }
+    /// Fails every call that has no reply yet, and every later one. Gives the wakers of the former.
+    pub fn close(&mut self, error: Error) -> Vec<Waker> {
+        let ids: Vec<_> = self.slots.keys().copied().collect();
+        let wakers = ids.into_iter().filter_map(|id| self.complete(id, Err(error.clone()))).collect();
         self.closed = Some(error);
-    }
-}
-
-impl Slot {
-    pub fn complete(&self, reply: Result<Bytes>) {
-        self.update(|state| state.reply = Some(reply));
-    }
-
-    #[inline]
-    pub fn poll(&self, cx: &mut Context<'_>) -> Poll<Result<Bytes>> {
-        let mut state = self.0.lock();
-        if let Some(reply) = state.reply.take() {
-            return Poll::Ready(reply);
-        }
-        state.waker = Some(cx.waker().clone());
-        Poll::Pending
-    }
-
-    fn update(&self, change: impl FnOnce(&mut SlotState)) {
-        let mut state = self.0.lock();
-        change(&mut state);
-        let waker = state.waker.take();
-        drop(state);
-        if let Some(waker) = waker {
-            waker.wake();
-        }
+        wakers
     }
 }

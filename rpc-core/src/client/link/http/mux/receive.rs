@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -119,7 +119,6 @@ impl Receiver {
         }
     }
 
-    /// The reply to a call that has left is dropped.
     fn deliver_replies(&mut self) {
         if self.replies.is_empty() {
             return;
@@ -128,13 +127,12 @@ impl Receiver {
         if !std::mem::replace(&mut self.delivering, true) {
             calls.expect_replies();
         }
-        let slots: SmallVec<[_; GROUP]> = self.replies.iter().map(|(id, _)| calls.remove(*id)).collect();
-        drop(calls);
-        for (slot, (_, reply)) in slots.into_iter().zip(self.replies.drain(..)) {
-            if let Some(slot) = slot {
-                slot.complete(Ok(reply));
-            }
+        let mut wakers = SmallVec::<[_; GROUP]>::new();
+        for (id, reply) in self.replies.drain(..) {
+            wakers.extend(calls.complete(id, Ok(reply)));
         }
+        drop(calls);
+        wake_all(wakers.drain(..));
     }
 
     fn on_frame(&mut self, Header { kind, id, .. }: Header, body: Bytes) -> Result<()> {
@@ -184,9 +182,8 @@ impl Receiver {
         let error = too_large("a reply", len, self.limits.max_bytes).answer_lost();
         match kind {
             Kind::Reply => {
-                if let Some(slot) = self.connection.calls.lock().remove(id) {
-                    slot.complete(Err(error));
-                }
+                let waker = self.connection.calls.lock().complete(id, Err(error));
+                wake_all(waker);
             }
             Kind::Items => {
                 if let Some(replies) = self.connection.streams.receiving(id) {
@@ -219,7 +216,8 @@ impl Receiver {
                     self.tell(Event::Silent);
                 }
                 // At every tick, so that a call which can move notices a node that has appeared since.
-                connection.calls.lock().wake_all();
+                let wakers = connection.calls.lock().wakers();
+                wake_all(wakers);
             }
             LinkState::Dead => {
                 return Err(Error::new(ErrorKind::ConnectionLost, "the provider stopped answering"));
@@ -249,6 +247,13 @@ impl Drop for Receiver {
         // The outbox closes first, so that a woken call can ask it whether its request was ever written.
         self.connection.outbox.close();
         self.connection.streams.close(&self.end);
-        self.connection.calls.lock().close(self.end.clone());
+        let wakers = self.connection.calls.lock().close(self.end.clone());
+        wake_all(wakers);
+    }
+}
+
+fn wake_all(wakers: impl IntoIterator<Item = Waker>) {
+    for waker in wakers {
+        waker.wake();
     }
 }
