@@ -124,6 +124,19 @@ async fn a_sender_writes_when_it_is_alone_completes_a_batch_or_finds_one_waiting
 }
 
 #[tokio::test]
+async fn a_burst_after_a_pause_goes_in_fewer_writes_than_one_on_a_busy_connection() {
+    let ((outbox, _reader), start) = (pipe(1 << 20), Instant::now());
+    let frames_in_a_write = |micros| {
+        let now = start + Duration::from_micros(micros);
+        (1..100).find(|_| {
+            send(&outbox, 1, Bytes::new(), Flush::Batched { calls: 4, now });
+            !outbox.progress().1
+        })
+    };
+    assert_eq!([1000, 1100, 1200, 3000].map(frames_in_a_write), [32, 8, 8, 32].map(Some));
+}
+
+#[tokio::test]
 async fn a_closed_outbox_knows_what_it_never_wrote() {
     let (outbox, _reader) = pipe(1000);
     let sizes = [10, 2000, 10, 20 * CHUNK];

@@ -35,6 +35,11 @@ const MOST_FOLLOWING: usize = 8 * FULL;
 /// Where each call keeps the thread for long, a frame must not wait for a whole batch of them.
 const LONGEST_HELD: Duration = Duration::from_micros(500);
 
+/// The fewest frames that are worth a write while more are coming.
+const SMALLEST_BATCH: usize = 8;
+/// After a pause the peer is asleep and has time to spare, so a burst is not worth splitting to keep it busy.
+const SMALLEST_AFTER_PAUSE: usize = 32;
+
 pub struct Outbox {
     state: Padded<Mutex<State>>,
     /// Copies of what `state` knows, which every sender reads and which seldom change.
@@ -58,8 +63,10 @@ pub enum Flush {
 
 struct State {
     queue: Queue,
-    /// When the next batch has been held for long enough.
-    batch_due: Option<Instant>,
+    /// When the latest batch has been held for long enough.
+    batch_due: Instant,
+    /// The fewest frames that complete the next batch, once that has begun.
+    smallest_batch: Option<usize>,
     /// Absent while some task writes, and once closed.
     socket: Option<Box<Socket>>,
     /// What the socket had written when it was last put back.
@@ -74,7 +81,8 @@ impl Outbox {
     pub fn new(io: WriteHalf, options: Options) -> Self {
         let state = State {
             queue: Queue::new(options),
-            batch_due: None,
+            batch_due: Instant::now(),
+            smallest_batch: None,
             socket: Some(Box::new(Socket::new(io))),
             written: 0,
             writer_task: None,
@@ -300,7 +308,7 @@ impl Outbox {
         let mut socket = state.socket.take()?;
         if socket.batch.is_empty() {
             state.queue.fill(&mut socket.batch);
-            state.batch_due = None;
+            state.smallest_batch = None;
             self.publish_fullness(state);
         }
         Some(socket)
@@ -343,9 +351,15 @@ impl State {
     /// Whether the small frames are worth a write. A provider counts only the calls that it has yet to answer, so it
     /// writes half of a burst early, and the client works on those while the provider does the rest.
     fn completes_batch(&mut self, calls: usize, now: Instant) -> bool {
-        calls <= 1
-            || self.queue.small_frames >= calls.clamp(8, 256)
+        if calls <= 1 {
+            return true;
+        }
+        let smallest = *self.smallest_batch.get_or_insert_with(|| {
+            let last_due = std::mem::replace(&mut self.batch_due, now + LONGEST_HELD);
+            if now > last_due { SMALLEST_AFTER_PAUSE } else { SMALLEST_BATCH }
+        });
+        self.queue.small_frames >= calls.clamp(smallest, 256)
             || self.queue.small.len() >= CHUNK / 2
-            || now > *self.batch_due.get_or_insert_with(|| now + LONGEST_HELD)
+            || now > self.batch_due
     }
 }
