@@ -21,7 +21,8 @@ pub(super) struct Found {
     /// How many values, packed or not.
     pub count: u32,
     /// Which field of a `oneof` came last. Those before it that are of another field don't count.
-    pub variant: u32,
+    /// It is wide so that the struct has no padding, which would make each copy wait for the stores before it.
+    pub variant: usize,
 }
 
 pub(super) type Findings = SmallVec<[Found; 8]>;
@@ -54,8 +55,8 @@ pub(super) fn scan(message: &Message, bytes: &[u8], findings: &mut Findings) -> 
             counted.map_err(|error| error.in_field(&message.slots[known.slot].names[0]))?
         };
         let found = &mut findings[known.slot];
-        if found.count == 0 || found.variant != known.variant {
-            *found = Found { first: at, variant: known.variant, ..Found::default() };
+        if found.count == 0 || found.variant != known.variant as usize {
+            *found = Found { first: at, variant: known.variant as usize, ..Found::default() };
         }
         found.bits = raw.bits;
         found.end = (bytes.len() - rest.len()) as u32;
@@ -94,7 +95,7 @@ impl<'de> Occurrences<'de> {
         Self { field, left: found.count, rest: &message[found.first as usize..], packed: &[] }
     }
 
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn next(&mut self) -> Result<Option<Raw<'de>>> {
         if self.left == 0 {
             return Ok(None);

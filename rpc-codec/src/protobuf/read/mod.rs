@@ -81,7 +81,7 @@ impl<'de> Reading<'de> {
             }
             Holds::One(field) => Source::Value(&field.kind, self.merged(field, found, scanned.bytes)?),
             Holds::OneOf(oneof) => {
-                let variant = &oneof.variants[found.variant as usize];
+                let variant = &oneof.variants[found.variant];
                 Source::Variant(variant, self.merged(&variant.field, found, scanned.bytes)?)
             }
         };
