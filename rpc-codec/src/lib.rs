@@ -15,6 +15,7 @@
 //! ```
 
 mod batch;
+mod buffers;
 mod depth;
 mod equality;
 mod error;
@@ -37,6 +38,7 @@ mod value;
 mod value_type;
 
 pub use batch::{Batch, Framing};
+pub use buffers::Buffer;
 use bytes::Bytes;
 pub use equality::check_same;
 pub use erased_serde;

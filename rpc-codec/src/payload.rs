@@ -6,6 +6,7 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 
+use super::buffers::Buffer;
 use super::error::{CodecError, Result};
 use super::value::Blob;
 use super::{Codec, LARGE, Limits};
@@ -28,7 +29,7 @@ pub struct Payload {
 #[derive(Clone)]
 enum Body {
     Written(Vec<u8>),
-    Received(Bytes),
+    Shared(Bytes),
     /// Encoded parts, between buffers that are shared with the values they came from.
     Chunks(Vec<Bytes>),
 }
@@ -36,7 +37,7 @@ enum Body {
 impl Payload {
     /// Bytes that are already encoded.
     pub fn from_bytes(codec: Codec, bytes: Bytes) -> Self {
-        Self { codec, body: Body::Received(bytes) }
+        Self { codec, body: Body::Shared(bytes) }
     }
 
     /// The codec that the bytes are in.
@@ -49,7 +50,7 @@ impl Payload {
     pub fn len(&self) -> usize {
         match &self.body {
             Body::Written(bytes) => bytes.len(),
-            Body::Received(bytes) => bytes.len(),
+            Body::Shared(bytes) => bytes.len(),
             Body::Chunks(chunks) => chunks.iter().map(Bytes::len).sum(),
         }
     }
@@ -64,7 +65,7 @@ impl Payload {
     pub fn append_to(&self, buffer: &mut Vec<u8>) {
         match &self.body {
             Body::Written(bytes) => buffer.extend_from_slice(bytes),
-            Body::Received(bytes) => buffer.extend_from_slice(bytes),
+            Body::Shared(bytes) => buffer.extend_from_slice(bytes),
             Body::Chunks(chunks) => {
                 for chunk in chunks {
                     buffer.extend_from_slice(chunk);
@@ -107,7 +108,7 @@ impl Payload {
     pub fn into_bytes(self) -> Bytes {
         match self.body {
             Body::Written(bytes) => bytes.into(),
-            Body::Received(bytes) => bytes,
+            Body::Shared(bytes) => bytes,
             Body::Chunks(chunks) => chunks.concat().into(),
         }
     }
@@ -124,20 +125,31 @@ impl fmt::Debug for Payload {
 pub(crate) struct SizeHint(AtomicUsize);
 
 impl SizeHint {
+    /// From this size a payload is written into a reused [`Buffer`].
+    const REUSED: usize = 128 * 1024;
     /// Past this, growing the buffer costs little beside filling it.
-    const MAX: usize = 128 * 1024;
+    const MAX: usize = 32 * 1024 * 1024;
 
     #[inline]
     pub(crate) fn get(&self) -> usize {
         self.0.load(Ordering::Relaxed)
     }
 
-    /// Every thread reads the hint, so it is written only when it is too small or far too large.
+    /// A reused buffer, if the last payload was large.
+    #[inline]
+    pub(crate) fn large_buffer(&self) -> Option<Buffer> {
+        Some(self.get()).filter(|hint| *hint >= Self::REUSED).map(Buffer::with_capacity)
+    }
+
+    /// Every thread reads the hint, so it is written only when it is too small or far too large, or for a
+    /// payload beside which that costs nothing.
     #[inline]
     pub(crate) fn learn(&self, len: usize) {
         let (len, hint) = (len.min(Self::MAX), self.get());
-        if len > hint || hint > 4 * len + 256 {
-            // The extra 16 bytes are for writers that put down a whole word and then cut it to length.
+        // The extra 16 bytes are for writers that put down a whole word and then cut it to length.
+        if len >= Self::REUSED {
+            self.0.store(len + 16, Ordering::Relaxed);
+        } else if len > hint || hint > Self::REUSED.min(4 * len + 256) {
             self.0.store(len + len / 4 + 16, Ordering::Relaxed);
         }
     }
@@ -146,6 +158,8 @@ impl SizeHint {
 /// A payload being written.
 pub(crate) struct Output {
     pub head: Vec<u8>,
+    /// Whether `head` has come out of a [`Buffer`].
+    is_reused: bool,
     /// Each shared buffer, with the offset in `head` at which it belongs.
     segments: Vec<(usize, Bytes)>,
     /// How long `head` may get.
@@ -162,12 +176,20 @@ impl Output {
     pub(crate) fn new(capacity: usize, Limits { max_bytes, .. }: Limits) -> Self {
         Self {
             head: empty_buffer(capacity),
+            is_reused: false,
             segments: Vec::new(),
             room: max_bytes,
             max_bytes,
             shared: 0,
             kept: 0,
         }
+    }
+
+    /// With the room that the last such payload needed.
+    #[inline]
+    pub(crate) fn like_the_last(size: &SizeHint, limits: Limits) -> Self {
+        let Some(mut buffer) = size.large_buffer() else { return Self::new(size.get(), limits) };
+        Self { head: std::mem::take(&mut buffer), is_reused: true, ..Self::new(0, limits) }
     }
 
     /// Fails if `more` bytes would pass the limit. Writers ask once per element and before each copy.
@@ -242,20 +264,22 @@ impl Output {
     #[inline]
     fn into_payload(mut self, codec: Codec) -> Payload {
         self.trim();
-        let body =
-            if self.segments.is_empty() { Body::Written(self.head) } else { Body::Chunks(self.chunks()) };
-        Payload { codec, body }
+        let is_plain = self.segments.is_empty() && !self.is_reused;
+        Payload { codec, body: if is_plain { Body::Written(self.head) } else { self.into_shared() } }
     }
 
-    fn chunks(self) -> Vec<Bytes> {
-        let head = Bytes::from(self.head);
+    fn into_shared(self) -> Body {
+        let head = if self.is_reused { Buffer::rejoin(self.head).freeze() } else { self.head.into() };
+        if self.segments.is_empty() {
+            return Body::Shared(head);
+        }
         let (mut chunks, mut start) = (Vec::with_capacity(2 * self.segments.len() + 1), 0);
         for (offset, segment) in self.segments {
             chunks.extend([head.slice(start..offset), segment]);
             start = offset;
         }
         chunks.push(head.slice(start..));
-        chunks
+        Body::Chunks(chunks)
     }
 }
 

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use bumpalo::Bump;
 
+use crate::buffers::Buffer;
 use crate::depth::Depth;
 use crate::error::{CodecError, Result, within};
 use crate::meter::Meter;
@@ -21,6 +22,11 @@ pub enum Root<'a> {
 }
 
 impl<'a> Root<'a> {
+    /// An empty buffer for such a message, which is a reused one if the last was large.
+    pub fn buffer(self) -> Buffer {
+        self.size_hint().large_buffer().unwrap_or_default()
+    }
+
     fn size_hint(self) -> &'a SizeHint {
         match self {
             Self::Whole(ty, _) => ty.size_hint(),

@@ -322,7 +322,7 @@ pub(crate) fn encode_with(
         codec = Codec::Named;
     }
     loop {
-        let mut output = Output::new(size.get(), limits);
+        let mut output = Output::like_the_last(size, limits);
         match write(codec, &mut output) {
             Ok(()) => {
                 size.learn(output.head.len());

@@ -1,12 +1,11 @@
 //! The values of calls as protobuf messages.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use prost::Message;
 use rpc_codec::{Codec, CodecError, Input, Root};
-use rpc_core::transport::{Buffer, Format, Grant, Limits, MethodSpec, Part, Value, Values};
+use rpc_core::transport::{Format, Grant, Limits, MethodSpec, Part, Value, Values};
 use rpc_core::{Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 
@@ -15,9 +14,6 @@ use crate::proto::config;
 use crate::wire::code::Code;
 use crate::wire::frames;
 use crate::wire::status;
-
-/// A message of this size gets a reused buffer. For a smaller one, the codec itself reserves enough room.
-const LARGE: usize = 256 * 1024;
 
 /// Gives the code and the message for a typed error, if it is of the type that it knows.
 pub type Classifier = Arc<dyn Fn(&Value) -> Option<(Code, String)> + Send + Sync>;
@@ -100,18 +96,10 @@ impl Format for Protobuf {
             return Ok(self.status(method, error, bytes, limits).encode_to_vec().into());
         }
         let root = root(method, part)?;
-        let last_large =
-            if part == Part::Reply { &method.last_large_reply } else { &method.last_large_request };
-        let expected = last_large.load(Relaxed);
-        let mut bytes = Buffer::with_capacity(expected);
+        let mut bytes = root.buffer();
         frames::append(&mut bytes, |bytes| {
             service.mapping.encode(root, values, bytes, limits).map_err(failed)
         })?;
-        let large = if bytes.len() >= LARGE { bytes.len() } else { 0 };
-        // Every thread reads this, so it is written only when it changes.
-        if large != expected {
-            last_large.store(large, Relaxed);
-        }
         Ok(bytes.freeze())
     }
 

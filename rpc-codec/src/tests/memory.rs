@@ -252,3 +252,22 @@ fn a_large_payload_holds_little_more_than_its_length() {
         assert!(held < payload.unwrap().len() + MIB, "{codec:?} holds {held} bytes");
     }
 }
+
+#[test]
+fn large_payloads_reuse_a_buffer_and_never_share_one() {
+    type Lists = (Vec<u64>, u8);
+    let lists = |len: u64| -> Lists { ((len..2 * len).collect(), 7) };
+    for codec in codecs() {
+        let encode =
+            |value: &Value| ValueType::of::<Lists>().encode(value, codec, Limits::default()).unwrap();
+        let large = Value::new(lists(100_000));
+        // Other tests share the pool, and may now and then take the buffer.
+        let allocated = (0..10).map(|_| allocation_counter::measure(|| drop(encode(&large))).bytes_total);
+        assert!(allocated.min().unwrap() < 1024, "{codec:?}");
+
+        let lens = [100_001, 100_002, 3, 100_000, 60_000, 400_000, 0, 99_999];
+        for (len, payload) in lens.map(|len| (len, encode(&Value::new(lists(len))))) {
+            assert!(decode::<Lists>(codec, &payload.into_bytes()).unwrap() == lists(len), "{codec:?}: {len}");
+        }
+    }
+}

@@ -27,9 +27,7 @@ pub use message::{from_json, incoming_context, outgoing_metadata, to_json};
 pub(crate) use node::Dial;
 pub use node::{Node, Settings};
 pub(crate) use path_format::PathFormat;
-pub use rpc_codec::{Limits, Value, Values};
+pub use rpc_codec::{Buffer, Limits, Value, Values};
 pub use rpc_contract::MethodSpec;
 pub(crate) use structured::Formatted;
 pub use structured::{Body, Call, Format, Grant, Part, Protocol, Reply};
-
-pub use crate::wire::buffers::Buffer;

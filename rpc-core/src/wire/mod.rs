@@ -1,6 +1,5 @@
 //! The binary protocol, as `docs/protocol.md` specifies it. Both ends of a connection share all of this.
 
-pub mod buffers;
 pub mod envelope;
 pub mod errors;
 pub mod frame;

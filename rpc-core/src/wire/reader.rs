@@ -3,9 +3,9 @@
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use rpc_codec::Buffer;
 use tokio_util::io::poll_read_buf;
 
-use super::buffers::Buffer;
 use super::errors::protocol_error;
 use super::frame::{BULK, CHUNK, HEADER, Header, Kind};
 use super::io::ReadHalf;

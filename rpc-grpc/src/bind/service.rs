@@ -1,7 +1,5 @@
 //! Matches a trait's methods with a service's, and their arguments, replies and errors with its messages.
 
-use std::sync::atomic::AtomicUsize;
-
 use http::uri::PathAndQuery;
 use prost_reflect::{FileDescriptor, MessageDescriptor, MethodDescriptor, ServiceDescriptor};
 use rpc_codec::protobuf::{Field, Form, Holds, Kind, Mapping, Slot};
@@ -35,10 +33,6 @@ pub struct BoundMethod {
     pub reply: Kind,
     /// The full name and the kind of the message for the typed error.
     pub error: Option<(String, Kind)>,
-    /// The length of the last request that was encoded, or 0 if that was not large.
-    pub last_large_request: AtomicUsize,
-    /// The same for the last reply.
-    pub last_large_reply: AtomicUsize,
 }
 
 pub enum Arguments {
@@ -129,8 +123,6 @@ impl<'c> Binder<'c> {
         let path = format!("/{}/{}", declared.parent_service().full_name(), declared.name());
         let mut bound = BoundMethod {
             spec,
-            last_large_request: 0.into(),
-            last_large_reply: 0.into(),
             path: path.parse().map_err(|_| format!("{name}: {path:?} is no path"))?,
             arguments: Arguments::Fields(self.add(Form::Tuple, Vec::new())),
             item: None,

@@ -10,13 +10,13 @@ use http::header::{CONNECTION, EXPECT};
 use http::{HeaderValue, Request, Response, Version};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Body;
+use rpc_codec::Buffer;
 use tokio::time::{sleep, timeout};
 
 use super::response::ResponseBody;
 use crate::error::BoxError;
 use crate::provider::accept::host::Host;
 use crate::provider::admit::Account;
-use crate::wire::buffers::Buffer;
 use crate::wire::errors::too_large;
 use crate::wire::frame::{BULK, ENVELOPE_ALLOWANCE};
 use crate::{Error, ErrorKind, Result};

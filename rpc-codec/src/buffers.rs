@@ -11,8 +11,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::frame::BULK;
-
+/// The allocator keeps smaller blocks well enough.
+const SMALLEST: usize = 16 * 1024;
 const MOST_BUFFERS: usize = 128;
 const MOST_BYTES: usize = 64 * 1024 * 1024;
 const KEPT_FOR: Duration = Duration::from_secs(1);
@@ -33,7 +33,7 @@ struct Pool {
 /// A buffer for one message. If it is large, its memory is kept for the next large message.
 ///
 /// ```
-/// let mut buffer = rpc_core::transport::Buffer::with_capacity(1 << 20);
+/// let mut buffer = rpc_codec::Buffer::with_capacity(1 << 20);
 /// buffer.resize(1 << 20, b'x');
 /// assert_eq!(buffer.freeze().len(), 1 << 20);
 /// ```
@@ -46,12 +46,17 @@ pub struct Buffer {
 impl Buffer {
     /// An empty buffer with room for `len` bytes, and not much more.
     pub fn with_capacity(len: usize) -> Self {
-        if len < BULK {
+        if len < SMALLEST {
             return Self { bytes: Vec::with_capacity(len), is_pooled: false };
         }
         let spare = POOL.lock().take(len);
         // Pages that are reserved and never written cost nothing, so a false length gains a peer nothing.
         Self { bytes: spare.unwrap_or_else(|| Vec::with_capacity(len + len / 16)), is_pooled: true }
+    }
+
+    /// For bytes that were moved out of a large buffer, to be written.
+    pub(crate) fn rejoin(bytes: Vec<u8>) -> Self {
+        Self { bytes, is_pooled: true }
     }
 
     /// Its content. Whoever gets it may keep it, so a buffer that is mostly empty is copied from and not shared.
@@ -108,7 +113,7 @@ impl Pool {
     }
 
     fn give_back(&mut self, mut buffer: Vec<u8>) {
-        if !self.is_open {
+        if !self.is_open || buffer.capacity() < SMALLEST {
             return;
         }
         buffer.clear();
