@@ -7,7 +7,7 @@ use anyhow::Result;
 use rpc_core::{Client, Provider, ResultExt, async_trait, rpc_service};
 use rpc_sql::SqlStore;
 use sqlx::{PgConnection, PgPool};
-use test_support::{Postgres, Process, eventually, free_port};
+use test_support::{Postgres, Process, Relay, eventually, free_port};
 use tokio::task::JoinSet;
 
 const ROUNDS: usize = 5;
@@ -78,6 +78,9 @@ pub struct Flags {
     /// How long each method is called in each of five rounds
     #[arg(long, default_value_t = 1000)]
     millis: u64,
+    /// Reach Postgres through a relay that holds data for a millisecond or two each way
+    #[arg(long, conflicts_with = "memory")]
+    distant: bool,
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
@@ -85,7 +88,15 @@ pub async fn run(flags: Flags) -> Result<()> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["speed-node", &address]);
     let postgres = if flags.memory { None } else { Some(Postgres::start().await) };
-    command.args(postgres.as_ref().map(|server| Postgres::url(server.address(), "postgres")));
+    let mut relay = None;
+    if let Some(mut address) = postgres.as_ref().map(Postgres::address) {
+        if flags.distant {
+            let relay = relay.insert(Relay::start(address).await);
+            relay.delay(Duration::from_millis(1));
+            address = relay.address();
+        }
+        command.arg(Postgres::url(address, "postgres"));
+    }
     let _provider = Process::spawn(&mut command);
     let registry = rpc_registry::connect(&format!("static://{address}")).await?;
     let proxy: TimedClient = Client::builder().registry(registry).build()?.proxy();
