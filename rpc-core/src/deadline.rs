@@ -31,7 +31,23 @@ pub struct DeadlineTimer {
 struct Timer {
     sleep: Pin<Box<Sleep>>,
     /// What `sleep` will wake. A task that makes one call after another gets the same timer, and need not poll it again.
-    waker: Option<Waker>,
+    waker: Option<WakerId>,
+}
+
+/// Tells a waker from others while a clone of it lives, as one does in a timer until that fires. It keeps no task alive.
+#[derive(PartialEq)]
+struct WakerId([usize; 2]);
+
+impl WakerId {
+    #[inline]
+    fn of(waker: &Waker) -> Self {
+        Self([waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr()])
+    }
+
+    /// `None` for a waker whose clones are other objects, since they would not keep its address from being used again.
+    fn of_clones(waker: &Waker) -> Option<Self> {
+        waker.clone().will_wake(waker).then(|| Self::of(waker))
+    }
 }
 
 /// A timer fires only while its own runtime runs, so spares are never lent to another.
@@ -59,12 +75,12 @@ impl DeadlineTimer {
         });
         if sleep.deadline() > deadline {
             sleep.as_mut().reset(deadline);
-        } else if waker.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) && !sleep.is_elapsed() {
+        } else if *waker == Some(WakerId::of(cx.waker())) && !sleep.is_elapsed() {
             return Poll::Pending;
         }
         loop {
             // A task that has used up its turn is told to wait without the timer being asked.
-            *waker = has_budget_remaining().then(|| cx.waker().clone());
+            *waker = WakerId::of_clones(cx.waker()).filter(|_| has_budget_remaining());
             ready!(sleep.as_mut().poll(cx));
             if sleep.deadline() >= deadline {
                 return Poll::Ready(());
