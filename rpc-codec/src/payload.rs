@@ -126,7 +126,7 @@ pub(crate) struct SizeHint(AtomicUsize);
 
 impl SizeHint {
     /// From this size a payload is written into a reused [`Buffer`].
-    const REUSED: usize = 128 * 1024;
+    pub(crate) const REUSED: usize = 128 * 1024;
     /// Past this, growing the buffer costs little beside filling it.
     const MAX: usize = 32 * 1024 * 1024;
 

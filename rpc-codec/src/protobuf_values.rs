@@ -45,7 +45,8 @@ impl Mapping {
         limits: Limits,
     ) -> Result<()> {
         let (size, start) = (root.size_hint(), buffer.len());
-        buffer.reserve(size.get());
+        // Nothing would give back more than this if the message were a small one.
+        buffer.reserve(size.get().min(SizeHint::REUSED));
         let mut output = Output::new(0, limits);
         output.head = std::mem::take(buffer);
         output.restart_limit();

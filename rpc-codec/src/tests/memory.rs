@@ -245,6 +245,8 @@ fn a_map_whose_keys_have_names_inside_is_counted() {
 fn a_large_payload_holds_little_more_than_its_length() {
     let value = Value::new(("x".repeat(6 * MIB), 7_u8));
     for codec in codecs() {
+        // After a small payload no buffer is reused, which would hide its size.
+        encode(&(String::new(), 7_u8), codec);
         let mut payload = None;
         let encode =
             || payload = ValueType::of::<(String, u8)>().encode(&value, codec, Limits::default()).ok();
