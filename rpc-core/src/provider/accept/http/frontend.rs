@@ -138,7 +138,9 @@ impl Exchange {
         Ok(reply)
     }
 
-    /// A response's body. A large one is counted until it has been written, and may be cut short if the peer stops reading.
+    /// A response's body. A large one is counted while it is written, and is cut short if the peer stops reading.
+    ///
+    /// The exception is 32 MiB of bodies in the process, which are never cut, and count for at most the idle timeout.
     pub fn body(mut self, data: Bytes, trailers: HeaderMap) -> ResponseBody {
         if data.len() < BULK {
             return ResponseBody::with_trailers(data, trailers);

@@ -18,7 +18,7 @@ use crate::provider::admit::Charge;
 
 const PIECE: usize = 64 * 1024;
 
-/// The bytes of all the bodies that have been handed over whole. This is the most that peers who never read can keep.
+/// The bytes of all the bodies that have been handed over whole. Peers who never read can keep no others.
 static HANDED_OVER: Semaphore = Semaphore::const_new(32 * 1024 * 1024);
 const LARGEST_WHOLE: usize = 8 * 1024 * 1024;
 
