@@ -55,7 +55,11 @@ pub fn respond(
         }
         Content::Message(message) => {
             split_metadata(&metadata, &mut headers, &mut trailers);
-            exchange.body(if client.gzip { compress(message) } else { message }, trailers)
+            exchange.body(if client.gzip { compress(message) } else { message }, trailers, move |error| {
+                let mut trailers = HeaderMap::new();
+                Failure::of(&error).write(client.status_room, &mut trailers);
+                trailers
+            })
         }
         Content::Messages(messages) => {
             split_metadata(&metadata, &mut headers, &mut trailers);

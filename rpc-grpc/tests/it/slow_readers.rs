@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use h2::RecvStream;
+use http::HeaderMap;
 use rpc_core::Admission;
+use rpc_grpc::Code;
 use test_support::{simulate_time, within};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::support::desk::Clerk;
-use crate::support::raw::{Raw, field, framed};
+use crate::support::raw::{Answer, Raw, field, framed};
 
 const IDLE: Duration = Duration::from_secs(5);
 
@@ -21,16 +23,22 @@ async fn echo(raw: &Raw, message: &[u8]) -> RecvStream {
     response.into_body()
 }
 
-/// The length of the reply, if it ends with a status.
+/// The length of the reply, unless it was dropped.
 async fn read(mut reply: RecvStream, per_byte: Duration) -> Option<usize> {
     let (start, mut len) = (Instant::now(), 0);
     while let Some(data) = within("the body", reply.data()).await {
-        let data = data.ok()?;
+        let data = data.unwrap();
         len += data.len();
         sleep_until(start + per_byte * len as u32).await;
         reply.flow_control().release_capacity(data.len()).unwrap();
     }
-    reply.trailers().await.ok()??.contains_key("grpc-status").then_some(len)
+    let answer = Answer::rest(HeaderMap::new(), reply).await;
+    if answer.code().is_none() {
+        return Some(len);
+    }
+    answer.fails(Code::DeadlineExceeded, "the caller read none of it for 5s");
+    assert!(answer.trailer("rpc-outcome").starts_with("ran"), "{answer:?}");
+    None
 }
 
 #[tokio::test]

@@ -130,7 +130,7 @@ impl Frontend for InHeaders {
                 Ok(Reply { body: Body::Value(value), .. }) => value,
                 other => format!("{other:?}").into(),
             };
-            Response::new(exchange.body(text, HeaderMap::new()))
+            Response::new(exchange.body(text, HeaderMap::new(), |_| HeaderMap::new()))
         })
     }
 }

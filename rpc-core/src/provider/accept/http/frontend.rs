@@ -28,7 +28,7 @@ use crate::provider::accept::host::{Host, count_refusal};
 use crate::provider::admit::{Account, Charge};
 use crate::transport::{Call, Format, Hosted, Limits, Reply};
 use crate::wire::frame::BULK;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A protocol that shares a provider's port. Give one to [`ProviderBuilder::frontend`](crate::ProviderBuilder::frontend).
 pub trait Frontend: Send + Sync + 'static {
@@ -138,10 +138,16 @@ impl Exchange {
         Ok(reply)
     }
 
-    /// A response's body. A large one is counted while it is written, and is cut short if the peer stops reading.
+    /// A response's body. A large one is counted while it is written. If the peer stops reading, it is cut short, and ends
+    /// in the trailers that `cut_short` makes of that error.
     ///
     /// The exception is 32 MiB of bodies in the process, which are never cut, and count for at most the idle timeout.
-    pub fn body(mut self, data: Bytes, trailers: HeaderMap) -> ResponseBody {
+    pub fn body(
+        mut self,
+        data: Bytes,
+        trailers: HeaderMap,
+        cut_short: impl Fn(Error) -> HeaderMap + Send + 'static,
+    ) -> ResponseBody {
         if data.len() < BULK {
             return ResponseBody::with_trailers(data, trailers);
         }
@@ -158,7 +164,10 @@ impl Exchange {
                     unsent -= piece.len();
                     Some(Frame::data(piece))
                 }
-                None => trailers.take().filter(|_| unsent == 0).map(Frame::trailers),
+                None => trailers
+                    .take()
+                    .map(|trailers| if unsent == 0 { trailers } else { cut_short(unread(patience)) })
+                    .map(Frame::trailers),
             })
         }))
     }
@@ -209,4 +218,9 @@ impl Reservation {
     pub fn set(&mut self, bytes: usize) -> Result<()> {
         self.charge.get_or_insert_with(|| self.host.buffer_charge(&self.account)).try_set_bytes(bytes)
     }
+}
+
+fn unread(patience: Duration) -> Error {
+    let message = format!("the reply was dropped, since the caller read none of it for {patience:?}");
+    Error::new(ErrorKind::Timeout, message).answer_lost()
 }
