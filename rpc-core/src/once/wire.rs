@@ -3,8 +3,6 @@
 //! Each attempt names the store that may run it, and any other provider refuses it and announces its own store. So a
 //! repeat can never run where the first attempt is unknown.
 
-use std::fmt::Write;
-
 use crate::wire::envelope::{Reply, Status};
 use crate::{Error, ErrorKind, Metadata, Outcome, Result};
 
@@ -64,8 +62,8 @@ impl StoreId {
     pub fn announced_in(error: &Error) -> Option<Self> {
         let text = error.metadata().get(ANNOUNCED).filter(|_| error.outcome() == Outcome::NotRun)?;
         match text.split_once('.')? {
-            ("shared", id) => hex(id).map(Self::Shared),
-            ("memory", table) => hex(table).map(Self::Memory),
+            ("shared", id) => hex(id.as_bytes()).map(Self::Shared),
+            ("memory", table) => hex(table.as_bytes()).map(Self::Memory),
             _ => None,
         }
     }
@@ -74,15 +72,15 @@ impl StoreId {
 impl StoreChoice {
     /// A form that this build does not know matches no store, like [`Ask`](Self::Ask).
     pub fn read(text: &str) -> Self {
-        let mut parts = text.split('.');
+        let mut parts = text.as_bytes().split(|byte| *byte == b'.');
         let mut read = || {
             let name = parts.next()?;
             let mut number = || hex(parts.next()?);
             match name {
-                "any" => Some(Self::Any),
-                "any-shared" => Some(Self::AnyShared),
-                "shared" => number().map(Self::Shared),
-                "memory" => {
+                b"any" => Some(Self::Any),
+                b"any-shared" => Some(Self::AnyShared),
+                b"shared" => number().map(Self::Shared),
+                b"memory" => {
                     Some(Self::Slot { table: number()?, slot: number()?.try_into().ok()?, number: number()? })
                 }
                 _ => None,
@@ -102,14 +100,21 @@ impl StoreChoice {
         let mut text = String::with_capacity(64);
         text.push_str(name);
         for number in numbers {
-            write!(text, ".{number:x}").expect("a `String` takes any text");
+            text.push('.');
+            for place in (0..=(number | 1).ilog2() / 4).rev() {
+                text.push(char::from(b"0123456789abcdef"[(number >> (4 * place)) as usize % 16]));
+            }
         }
         text
     }
 }
 
-fn hex(digits: &str) -> Option<u64> {
-    u64::from_str_radix(digits, 16).ok()
+/// Every `once` call has three of these, so they are written and read without the standard library's general routines.
+fn hex(digits: &[u8]) -> Option<u64> {
+    if !(1..=16).contains(&digits.len()) {
+        return None;
+    }
+    digits.iter().try_fold(0, |number, digit| Some(number << 4 | u64::from(char::from(*digit).to_digit(16)?)))
 }
 
 /// Whether a call counts on its method being `once`.
@@ -173,6 +178,13 @@ mod tests {
         for choice in [Ask, Any, AnyShared, Shared(u64::MAX), Slot { table: 7, slot: u32::MAX, number: 255 }]
         {
             assert_eq!(StoreChoice::read(&choice.text()), choice);
+        }
+        for number in (0..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit]) {
+            assert_eq!(Shared(number).text(), format!("shared.{number:x}"));
+            assert_eq!(StoreChoice::read(&format!("shared.{number:X}")), Shared(number));
+        }
+        for text in ["shared.", "shared.é", "shared.10000000000000000"] {
+            assert_eq!(StoreChoice::read(text), Ask, "{text}");
         }
         for text in ["", "shared", "shared.x", "memory.1.2", "memory.1.100000000.3", "later.1"] {
             assert_eq!(StoreChoice::read(text), Ask, "{text}");

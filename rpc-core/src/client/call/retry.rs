@@ -14,6 +14,7 @@ use super::next_node::next_node;
 use super::once;
 use super::retry_rule::Allowance;
 use super::state::Call;
+use crate::boxed::pinned_with;
 use crate::client::routing::{Node, Reach};
 use crate::deadline::after;
 use crate::{Error, Outcome, Result};
@@ -31,7 +32,7 @@ pub async fn run(call: &Call<'_>) -> Result<Success> {
     };
     let node = call.progress.add_first(node);
     if call.is_once() {
-        return Box::pin(once::run(call, node, now)).await;
+        return pinned_with(|| once::run(call, node, now)).await;
     }
     let mut first = pin!(attempt::run(call, node, 0, true, now));
     if call.options.hedge.is_some() && call.method.remote.idempotent {

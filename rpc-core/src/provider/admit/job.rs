@@ -173,7 +173,7 @@ impl Job {
         }
         let (permit, span) = (&self.permit, &running.span);
         let finished = match self.work.ticket.take() {
-            Some(ticket) => Box::pin(run::run_once(*ticket, permit, self.head, self.work, span)).await,
+            Some(ticket) => run::run_once(*ticket, permit, self.head, self.work, span).await,
             None => run::run(permit, self.head, self.work, span).await,
         };
         running.end(permit, finished, false)

@@ -7,17 +7,26 @@ mod memory;
 mod record;
 mod shared;
 
+use futures_util::future::BoxFuture;
 use tracing::Span;
 
 use super::handler::{Finished, Lease, Work};
+use crate::boxed::pinned_with;
 use crate::context::Head;
 use crate::provider::store::Ticket;
 
-pub async fn run_once(ticket: Ticket, lease: &impl Lease, head: Head, work: Work, span: &Span) -> Finished {
+#[inline]
+pub fn run_once<'a>(
+    ticket: Ticket,
+    lease: &'a impl Lease,
+    head: Head,
+    work: Work,
+    span: &'a Span,
+) -> BoxFuture<'a, Finished> {
     match ticket {
-        Ticket::Memory(place) => memory::run(place, lease, head, work, span).await,
+        Ticket::Memory(place) => pinned_with(|| memory::run(place, lease, head, work, span)),
         Ticket::Shared { store, key, .. } => {
-            Box::pin(shared::run(&*store, key, lease, head, work, span)).await
+            Box::pin(async move { shared::run(&*store, key, lease, head, work, span).await })
         }
     }
 }
