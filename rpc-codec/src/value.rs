@@ -214,7 +214,7 @@ pub(crate) fn expect_end(rest: &[u8]) -> Result<()> {
 
 #[inline]
 pub(crate) fn text(bytes: &[u8]) -> Result<&str> {
-    simdutf8::basic::from_utf8(bytes).map_err(|_| CodecError::new("a string is not valid UTF-8"))
+    smoothutf8::from_utf8(bytes).ok_or_else(|| CodecError::new("a string is not valid UTF-8"))
 }
 
 /// Shows no content: arguments may be secrets.

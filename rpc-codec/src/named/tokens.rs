@@ -97,10 +97,8 @@ impl<'de> Tokens<'de> {
     pub(super) fn take_if(&mut self, name: &str) -> bool {
         match self.rest {
             [marker, rest @ ..] if name.len() < 32 && *marker == 0xa0 | name.len() as u8 => {
-                // Names are so short that a loop beats a call to memcmp.
-                let Some((_, after)) = rest
-                    .split_at_checked(name.len())
-                    .filter(|(text, _)| text.iter().zip(name.bytes()).all(|(a, b)| *a == b))
+                let Some((_, after)) =
+                    rest.split_at_checked(name.len()).filter(|(text, _)| is_same(text, name.as_bytes()))
                 else {
                     return false;
                 };
@@ -319,6 +317,21 @@ impl<'de> Tokens<'de> {
     fn counted<const N: usize>(&mut self) -> Result<&'de [u8]> {
         let len = self.len::<N>()?;
         self.bytes(len)
+    }
+}
+
+/// Compares two names of the same length. Most are so short that a call to `memcmp` would cost more than comparing
+/// their two ends, which overlap.
+#[inline]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    fn ends<const N: usize>(name: &[u8]) -> (Option<[u8; N]>, Option<[u8; N]>) {
+        (name.first_chunk().copied(), name.last_chunk().copied())
+    }
+    match a.len() {
+        2..4 => ends::<2>(a) == ends(b),
+        4..8 => ends::<4>(a) == ends(b),
+        8..=16 => ends::<8>(a) == ends(b),
+        _ => a == b,
     }
 }
 

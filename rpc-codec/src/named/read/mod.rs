@@ -45,7 +45,7 @@ impl<'de> Reader<'de> {
     #[inline]
     fn open(&mut self, len: usize, collection: Collection) -> Result<Items<'_, 'de>> {
         self.depth.enter()?;
-        Ok(Items { key: self.tokens.rest(), reader: self, len, taken: 0, collection })
+        Ok(Items { key: &[], reader: self, len, taken: 0, collection })
     }
 
     #[inline]
@@ -82,6 +82,40 @@ impl<'de> Reader<'de> {
         let text = text(bytes)?;
         self.meter.key_or_text::<V::Value>(text)?;
         visitor.visit_borrowed_str(text)
+    }
+
+    fn visit_token<V: Visitor<'de>>(&mut self, visitor: V) -> Result<V::Value> {
+        let before = self.tokens;
+        match self.token()? {
+            Token::Nil => {
+                self.meter.null::<V::Value>()?;
+                visitor.visit_unit()
+            }
+            Token::Some => self.visit_some(visitor),
+            Token::Bool(value) => visitor.visit_bool(value),
+            Token::Unsigned(value) => visitor.visit_u64(value),
+            Token::Signed(value) => visitor.visit_i64(value),
+            Token::WideUnsigned(bytes) => visitor.visit_u128(u128::from_be_bytes(*bytes)),
+            Token::WideSigned(bytes) => visitor.visit_i128(i128::from_be_bytes(*bytes)),
+            // A `serde_json::Value` would make `null` of it.
+            token if is_json_value::<V::Value>() && token.is_non_finite() => Err(token.instead_of(&visitor)),
+            Token::F32(value) => visitor.visit_f32(value),
+            Token::F64(value) => visitor.visit_f64(value),
+            Token::Number(digits) => self.visit_digits(digits, visitor),
+            Token::Text(bytes) => self.visit_text(bytes, visitor),
+            // JSON has bytes only as an array of numbers.
+            Token::Binary(_) if is_json_value::<V::Value>() => {
+                self.tokens = before;
+                self.deserialize_seq(visitor)
+            }
+            Token::Binary(bytes) => {
+                self.meter.bytes::<V::Value>(bytes.len())?;
+                visitor.visit_borrowed_bytes(bytes)
+            }
+            Token::Array(len) => self.visit_array(len, Collection::sequence::<V::Value>(len), visitor),
+            Token::Map(len) => self.visit_map(len, visitor),
+            token @ (Token::Raw(_) | Token::Foreign) => Err(token.instead_of(&visitor)),
+        }
     }
 
     /// Hands over the digits as serde_json would in this build: as they are if it keeps digits, and else as a float.
@@ -164,39 +198,11 @@ impl<'de> Deserializer<'de> for &mut Reader<'de> {
     forward!(deserialize_char deserialize_string => deserialize_str);
     forward!(deserialize_bytes deserialize_byte_buf => deserialize_any);
 
+    /// Text has a path of its own, since types such as `Decimal` ask for anything and are always text.
+    #[inline]
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         self.meter.build::<V::Value>()?;
-        let before = self.tokens;
-        match self.token()? {
-            Token::Nil => {
-                self.meter.null::<V::Value>()?;
-                visitor.visit_unit()
-            }
-            Token::Some => self.visit_some(visitor),
-            Token::Bool(value) => visitor.visit_bool(value),
-            Token::Unsigned(value) => visitor.visit_u64(value),
-            Token::Signed(value) => visitor.visit_i64(value),
-            Token::WideUnsigned(bytes) => visitor.visit_u128(u128::from_be_bytes(*bytes)),
-            Token::WideSigned(bytes) => visitor.visit_i128(i128::from_be_bytes(*bytes)),
-            // A `serde_json::Value` would make `null` of it.
-            token if is_json_value::<V::Value>() && token.is_non_finite() => Err(token.instead_of(&visitor)),
-            Token::F32(value) => visitor.visit_f32(value),
-            Token::F64(value) => visitor.visit_f64(value),
-            Token::Number(digits) => self.visit_digits(digits, visitor),
-            Token::Text(bytes) => self.visit_text(bytes, visitor),
-            // JSON has bytes only as an array of numbers.
-            Token::Binary(_) if is_json_value::<V::Value>() => {
-                self.tokens = before;
-                self.deserialize_seq(visitor)
-            }
-            Token::Binary(bytes) => {
-                self.meter.bytes::<V::Value>(bytes.len())?;
-                visitor.visit_borrowed_bytes(bytes)
-            }
-            Token::Array(len) => self.visit_array(len, Collection::sequence::<V::Value>(len), visitor),
-            Token::Map(len) => self.visit_map(len, visitor),
-            token @ (Token::Raw(_) | Token::Foreign) => Err(token.instead_of(&visitor)),
-        }
+        if self.tokens.at_text() { self.deserialize_str(visitor) } else { self.visit_token(visitor) }
     }
 
     #[inline]
