@@ -47,22 +47,28 @@ impl Buffer {
     /// An empty buffer with room for `len` bytes, and not much more.
     pub fn with_capacity(len: usize) -> Self {
         if len < SMALLEST {
-            return Self { bytes: Vec::with_capacity(len), is_pooled: false };
+            return Vec::with_capacity(len).into();
         }
         let spare = POOL.lock().take(len);
         // Pages that are reserved and never written cost nothing, so a false length gains a peer nothing.
         Self { bytes: spare.unwrap_or_else(|| Vec::with_capacity(len + len / 16)), is_pooled: true }
     }
 
-    /// For bytes that were moved out of a large buffer, to be written.
-    pub(crate) fn rejoin(bytes: Vec<u8>) -> Self {
-        Self { bytes, is_pooled: true }
+    #[inline]
+    pub(crate) fn is_pooled(&self) -> bool {
+        self.is_pooled
+    }
+
+    /// Its memory leaves the pool for good.
+    #[inline]
+    pub(crate) fn into_vec(mut self) -> Vec<u8> {
+        std::mem::take(&mut self.bytes)
     }
 
     /// Its content. Whoever gets it may keep it, so a buffer that is mostly empty is copied from and not shared.
-    pub fn freeze(mut self) -> Bytes {
+    pub fn freeze(self) -> Bytes {
         if !self.is_pooled {
-            std::mem::take(&mut self.bytes).into()
+            self.into_vec().into()
         } else if self.len() < self.capacity() / 2 {
             Bytes::copy_from_slice(&self)
         } else {
@@ -71,15 +77,24 @@ impl Buffer {
     }
 }
 
+impl From<Vec<u8>> for Buffer {
+    #[inline]
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { bytes, is_pooled: false }
+    }
+}
+
 impl Deref for Buffer {
     type Target = Vec<u8>;
 
+    #[inline]
     fn deref(&self) -> &Vec<u8> {
         &self.bytes
     }
 }
 
 impl DerefMut for Buffer {
+    #[inline]
     fn deref_mut(&mut self) -> &mut Vec<u8> {
         &mut self.bytes
     }
@@ -92,9 +107,10 @@ impl AsRef<[u8]> for Buffer {
 }
 
 impl Drop for Buffer {
+    #[inline]
     fn drop(&mut self) {
         if self.is_pooled {
-            POOL.lock().give_back(std::mem::take(&mut self.bytes));
+            Pool::give_back(std::mem::take(&mut self.bytes));
         }
     }
 }
@@ -112,15 +128,16 @@ impl Pool {
         self.spare.remove(fits).inspect(|buffer| self.bytes -= buffer.capacity())
     }
 
-    fn give_back(&mut self, mut buffer: Vec<u8>) {
-        if !self.is_open || buffer.capacity() < SMALLEST {
+    fn give_back(mut buffer: Vec<u8>) {
+        let mut pool = POOL.lock();
+        if !pool.is_open || buffer.capacity() < SMALLEST {
             return;
         }
         buffer.clear();
-        self.bytes += buffer.capacity();
-        self.spare.push_back(buffer);
-        while self.bytes > MOST_BYTES || self.spare.len() > MOST_BUFFERS {
-            self.bytes -= self.spare.pop_front().map_or(0, |oldest| oldest.capacity());
+        pool.bytes += buffer.capacity();
+        pool.spare.push_back(buffer);
+        while pool.bytes > MOST_BYTES || pool.spare.len() > MOST_BUFFERS {
+            pool.bytes -= pool.spare.pop_front().map_or(0, |oldest| oldest.capacity());
         }
     }
 }

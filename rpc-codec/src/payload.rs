@@ -157,9 +157,7 @@ impl SizeHint {
 
 /// A payload being written.
 pub(crate) struct Output {
-    pub head: Vec<u8>,
-    /// Whether `head` has come out of a [`Buffer`].
-    is_reused: bool,
+    pub head: Buffer,
     /// Each shared buffer, with the offset in `head` at which it belongs.
     segments: Vec<(usize, Bytes)>,
     /// How long `head` may get.
@@ -175,8 +173,7 @@ impl Output {
     #[inline]
     pub(crate) fn new(capacity: usize, Limits { max_bytes, .. }: Limits) -> Self {
         Self {
-            head: empty_buffer(capacity),
-            is_reused: false,
+            head: empty_buffer(capacity).into(),
             segments: Vec::new(),
             room: max_bytes,
             max_bytes,
@@ -188,8 +185,8 @@ impl Output {
     /// With the room that the last such payload needed.
     #[inline]
     pub(crate) fn like_the_last(size: &SizeHint, limits: Limits) -> Self {
-        let Some(mut buffer) = size.large_buffer() else { return Self::new(size.get(), limits) };
-        Self { head: std::mem::take(&mut buffer), is_reused: true, ..Self::new(0, limits) }
+        let Some(head) = size.large_buffer() else { return Self::new(size.get(), limits) };
+        Self { head, ..Self::new(0, limits) }
     }
 
     /// Fails if `more` bytes would pass the limit. Writers ask once per element and before each copy.
@@ -264,22 +261,25 @@ impl Output {
     #[inline]
     fn into_payload(mut self, codec: Codec) -> Payload {
         self.trim();
-        let is_plain = self.segments.is_empty() && !self.is_reused;
-        Payload { codec, body: if is_plain { Body::Written(self.head) } else { self.into_shared() } }
+        let body = if !self.segments.is_empty() {
+            Body::Chunks(self.into_chunks())
+        } else if self.head.is_pooled() {
+            Body::Shared(self.head.freeze())
+        } else {
+            Body::Written(self.head.into_vec())
+        };
+        Payload { codec, body }
     }
 
-    fn into_shared(self) -> Body {
-        let head = if self.is_reused { Buffer::rejoin(self.head).freeze() } else { self.head.into() };
-        if self.segments.is_empty() {
-            return Body::Shared(head);
-        }
+    fn into_chunks(self) -> Vec<Bytes> {
+        let head = self.head.freeze();
         let (mut chunks, mut start) = (Vec::with_capacity(2 * self.segments.len() + 1), 0);
         for (offset, segment) in self.segments {
             chunks.extend([head.slice(start..offset), segment]);
             start = offset;
         }
         chunks.push(head.slice(start..));
-        Body::Chunks(chunks)
+        chunks
     }
 }
 

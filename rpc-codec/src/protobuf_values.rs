@@ -48,14 +48,14 @@ impl Mapping {
         // Nothing would give back more than this if the message were a small one.
         buffer.reserve(size.get().min(SizeHint::REUSED));
         let mut output = Output::new(0, limits);
-        output.head = std::mem::take(buffer);
+        output.head = std::mem::take(buffer).into();
         output.restart_limit();
         let whole =
             Field { number: 0, kind: if let Root::Whole(_, kind) = root { *kind } else { Kind::Bytes } };
         let mut writing = Writing::new(self, output, limits);
         let written = self.write(root, values, &whole, &mut writing, limits);
         writing.output.trim();
-        *buffer = std::mem::take(&mut writing.output.head);
+        *buffer = std::mem::take(&mut *writing.output.head);
         size.learn(buffer.len() - start);
         written
     }

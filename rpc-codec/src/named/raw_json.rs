@@ -40,7 +40,7 @@ pub(super) fn expand(rest: &mut &[u8], depth: &Depth, meter: &Meter<'_>) -> Resu
                 .map_err(|error| CodecError::new(format_args!("a RawValue cannot be read: {error}")))?;
         }
     }
-    Ok(output.head)
+    Ok(output.head.into_vec())
 }
 
 /// Writes JSON as MessagePack while serde_json parses it. serde_json's own limit bounds the depth.

@@ -61,7 +61,7 @@ impl VTable {
         let View::Other(value) = value.view() else { return None };
         let mut output = Output::new(0, limits);
         (self.write)(value, &mut Writer::new(&mut output, depth.clone())).ok()?;
-        Some(output.head)
+        Some(output.head.into_vec())
     }
 
     /// Reads one value from the front of `rest`.

@@ -24,7 +24,7 @@ pub(crate) struct Writer<'o> {
 /// Calls one of rmp's writers. Appending to a vector can't fail.
 macro_rules! put {
     ($writer:expr, $write:ident($value:expr)) => {{
-        let _ = encode::$write(&mut $writer.output.head, $value);
+        let _ = encode::$write(&mut *$writer.output.head, $value);
     }};
 }
 
@@ -32,7 +32,7 @@ pub(crate) fn write_blob(blob: Blob<'_>, output: &mut Output) -> Result<()> {
     match blob.ty {
         BlobType::String => text_header(blob.bytes.len(), output)?,
         BlobType::Vec | BlobType::Bytes => {
-            let _ = encode::write_bin_len(&mut output.head, length(blob.bytes.len())?);
+            let _ = encode::write_bin_len(&mut *output.head, length(blob.bytes.len())?);
         }
     }
     output.blob(blob)
@@ -55,7 +55,7 @@ fn text_header(len: usize, output: &mut Output) -> Result<()> {
 }
 
 fn long_text_header(len: usize, output: &mut Output) -> Result<()> {
-    let _ = encode::write_str_len(&mut output.head, length(len)?);
+    let _ = encode::write_str_len(&mut *output.head, length(len)?);
     Ok(())
 }
 
