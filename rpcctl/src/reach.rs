@@ -109,7 +109,7 @@ impl Calls {
         }
         match &self.key {
             None => (rule.percent / 100.0, "it matches"),
-            Some(key) if rule.includes(Rule::draw_for_key(key.as_bytes())) => {
+            Some(key) if rule.includes(|| Rule::draw_for_key(key.as_bytes())) => {
                 (1.0, "it matches, and the key is within its percentage")
             }
             Some(_) => (0.0, "the key is outside its percentage"),

@@ -106,12 +106,12 @@ impl Rule {
         self.to.iter().all(|(tag, value)| record.tags.get(tag) == Some(value))
     }
 
-    /// Whether a call falls in its percentage. `draw` is the hash of the call's key, or random.
+    /// Whether a call falls in its percentage. `draw` gives the hash of the call's key, or a random number.
     ///
     /// A draw that is in stays in as the percentage grows, and what one rule says tells nothing about another.
-    pub fn includes(&self, draw: u64) -> bool {
-        let point = (mix(draw ^ self.match_hash()) >> 11) as f64 / (1_u64 << 53) as f64;
-        point < self.percent / 100.0
+    pub fn includes(&self, draw: impl FnOnce() -> u64) -> bool {
+        let point = || (mix(draw() ^ self.match_hash()) >> 11) as f64 / (1_u64 << 53) as f64;
+        self.percent >= 100.0 || point() < self.percent / 100.0
     }
 
     /// The draw of every call that has this key, on every client.

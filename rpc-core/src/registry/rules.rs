@@ -228,12 +228,12 @@ mod tests {
     fn keys_fall_in_a_percentage_evenly_and_stay_in_as_it_grows() {
         let draws =
             Vec::from_iter((0..20_000).map(|user| Rule::draw_for_key(format!("user-{user}").as_bytes())));
-        let taken = |rule: Rule| Vec::from_iter(draws.iter().copied().filter(|draw| rule.includes(*draw)));
+        let taken = |rule: Rule| Vec::from_iter(draws.iter().copied().filter(|draw| rule.includes(|| *draw)));
         let few = taken(canary());
         assert!((900..1100).contains(&few.len()), "{}", few.len());
-        assert!(few.iter().all(|draw| canary().percent(6.0).includes(*draw)));
+        assert!(few.iter().all(|draw| canary().percent(6.0).includes(|| *draw)));
         let other = canary().for_service("Stock").percent(50.0);
-        assert!((400..600).contains(&few.iter().filter(|draw| other.includes(**draw)).count()));
+        assert!((400..600).contains(&few.iter().filter(|draw| other.includes(|| **draw)).count()));
         assert_eq!((taken(canary().percent(0.0)).len(), taken(canary().percent(100.0)).len()), (0, 20_000));
     }
 }

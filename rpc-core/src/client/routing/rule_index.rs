@@ -35,7 +35,7 @@ impl RuleIndex {
         }
         let takes = |&position: &usize| {
             let rule = &self.rules[position];
-            rule.matches(metadata) && (rule.percent >= 100.0 || rule.includes(draw()))
+            rule.matches(metadata) && rule.includes(&draw)
         };
         let candidates = metadata.iter().filter_map(|(_, value)| self.by_value.get(value));
         let firsts = candidates
@@ -71,7 +71,7 @@ mod tests {
             for (key, value) in pairs(&mut random, 4) {
                 metadata.insert(key, value);
             }
-            let expected = rules.iter().find(|rule| rule.matches(&metadata) && rule.includes(draw));
+            let expected = rules.iter().find(|rule| rule.matches(&metadata) && rule.includes(|| draw));
             assert_eq!(RuleIndex::new(rules.clone()).find(&metadata, || draw), expected);
             found += usize::from(expected.is_some_and(|rule| !rule.when.is_empty()));
         }
