@@ -109,7 +109,7 @@ impl StoreChoice {
     }
 }
 
-/// Every `once` call has three of these, so they are written and read without the standard library's general routines.
+/// Every `once` call has three of these, and `write!` and `from_str_radix` take twice as long over them.
 fn hex(digits: &[u8]) -> Option<u64> {
     if !(1..=16).contains(&digits.len()) {
         return None;

@@ -13,8 +13,9 @@ pub const CHUNK: usize = 128 * 1024;
 pub const BULK: usize = 16 * 1024;
 
 /// The most that a message holds beside a payload that is at its limit: a target and metadata, or the small items
-/// that precede a large one.
+/// that precede a large one. It is part of the protocol, since peers of every release refuse more.
 pub const ENVELOPE_ALLOWANCE: usize = 80 * 1024;
+const _: () = assert!(rpc_codec::Batch::FULL + BULK <= ENVELOPE_ALLOWANCE);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -57,7 +57,7 @@ pub fn respond(
             split_metadata(&metadata, &mut headers, &mut trailers);
             exchange.body(if client.gzip { compress(message) } else { message }, trailers, move |error| {
                 let mut trailers = HeaderMap::new();
-                Failure::of(&error).write(client.status_room, &mut trailers);
+                write_failure(Failure::of(&error), error.metadata(), client, &mut trailers);
                 trailers
             })
         }

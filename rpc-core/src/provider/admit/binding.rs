@@ -122,10 +122,7 @@ impl Binding {
             Some(store) => store.ticket(&mut head, &origin.name).inspect_err(refused)?,
             None => None,
         };
-        let entry = match self.enter(&head, deadline, &permit, quick, received) {
-            Ok(entry) => entry,
-            Err(error) => return Err(error).inspect_err(refused),
-        };
+        let entry = self.enter(&head, deadline, &permit, quick, received).inspect_err(refused)?;
         let head = Head {
             call_id: Some(head.call_id),
             deadline,

@@ -109,7 +109,7 @@ impl Threads {
     /// Learns from a poll that took, or has so far taken, this long.
     #[inline]
     pub fn record(&self, took: Duration, now: Instant) {
-        // Every thread reads the cost, so nothing is written while a method stays quick.
+        // Every thread reads the cost, so a quick method writes nothing, unless it is on probation.
         if self.is_quick() {
             let probation = self.probation.load(Relaxed);
             if took < QUICK {

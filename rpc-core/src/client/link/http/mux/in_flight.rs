@@ -98,11 +98,13 @@ impl InFlightCalls {
     /// Gives what the call's slot held. If that is not its reply, the call goes on waiting, with `waker`.
     #[inline]
     pub fn poll(&mut self, id: u32, waker: &Waker) -> Slot {
-        let slot = self.slots.remove(&id).expect("a call is polled only while it has a slot");
-        if matches!(slot, Slot::Waiting(_)) {
-            self.slots.insert(id, Slot::Waiting(waker.clone()));
+        let Entry::Occupied(mut slot) = self.slots.entry(id) else {
+            unreachable!("a call is polled only while it has a slot")
+        };
+        match slot.get() {
+            Slot::Waiting(_) => slot.insert(Slot::Waiting(waker.clone())),
+            Slot::Replied(_) => slot.remove(),
         }
-        slot
     }
 
     pub fn remove(&mut self, id: u32) -> Option<Slot> {
