@@ -346,3 +346,21 @@ pub(super) fn under_key(error: CodecError, at: &[u8], index: usize, is_field: bo
         _ => error.at_index(index),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_differ_wherever_one_byte_does() {
+        for len in 0..32 {
+            let name = vec![b'a'; len];
+            assert!(is_same(&name, &name.clone()), "{len}");
+            for at in 0..len {
+                let mut other = name.clone();
+                other[at] = b'b';
+                assert!(!is_same(&name, &other), "{at} of {len}");
+            }
+        }
+    }
+}
