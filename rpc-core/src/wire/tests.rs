@@ -133,7 +133,7 @@ async fn a_burst_after_a_pause_goes_in_fewer_writes_than_one_on_a_busy_connectio
             !outbox.progress().1
         })
     };
-    assert_eq!([1000, 1100, 1200, 3000].map(frames_in_a_write), [32, 8, 8, 32].map(Some));
+    assert_eq!([1000, 1100, 1200, 3000].map(frames_in_a_write), [32, 5, 5, 32].map(Some));
 }
 
 #[tokio::test]

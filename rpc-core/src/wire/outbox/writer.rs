@@ -36,7 +36,7 @@ const MOST_FOLLOWING: usize = 8 * FULL;
 const LONGEST_HELD: Duration = Duration::from_micros(500);
 
 /// The fewest frames that are worth a write while more are coming.
-const SMALLEST_BATCH: usize = 8;
+const SMALLEST_BATCH: usize = 5;
 /// After a pause the peer is asleep and has time to spare, so a burst is not worth splitting to keep it busy.
 const SMALLEST_AFTER_PAUSE: usize = 32;
 

@@ -72,11 +72,11 @@ impl InFlightCalls {
     }
 
     /// How many calls should share a write. Callers whose replies have just come are about to call again, so they
-    /// count too. With half of them in each write, the provider works on one half while the client makes the other.
+    /// count too. With a third of them in each write, each side has a part to work on while one more is on its way.
     pub fn calls_per_write(&self) -> usize {
         match self.slots.len().max(self.before_replies) {
             alone @ ..2 => alone,
-            calls => calls.div_ceil(2).max(2),
+            calls => calls.div_ceil(3).max(2),
         }
     }
 
