@@ -9,7 +9,7 @@ pub const HEADER: usize = 9;
 /// frames may pass between them.
 pub const CHUNK: usize = 128 * 1024;
 
-/// From this size a body is neither copied into the write buffer nor out of the read buffer.
+/// From this size a body is large: its memory is counted by itself, and it is not copied through a connection's buffers.
 pub const BULK: usize = 16 * 1024;
 
 /// The most that a message holds beside a payload that is at its limit: a target and metadata, or the small items

@@ -4,16 +4,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use rpc_core::frontend::{Exchange, RequestBody, Reservation};
+use rpc_core::frontend::{BULK, Exchange, RequestBody, Reservation};
 use rpc_core::{Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout_at};
 
 use crate::wire::frames::Deframer;
 
-/// A message is counted from this size, and this much of it has to arrive in each idle period. A slow link may take as
-/// long as it needs, but a trickle must not hold memory for ever.
-const BULK: usize = 16 * 1024;
-
+/// A message is counted from the size [`BULK`], and that much of it has to arrive in each idle period. A slow link may
+/// take as long as it needs, but a trickle must not hold memory for ever.
 pub struct Incoming {
     body: RequestBody,
     deframer: Deframer,

@@ -27,7 +27,7 @@ use crate::provider::accept::dispatch::{self, Dispatched};
 use crate::provider::accept::host::{Host, count_refusal};
 use crate::provider::admit::{Account, Charge};
 use crate::transport::{Call, Format, Hosted, Limits, Reply};
-use crate::wire::frame::BULK;
+pub use crate::wire::frame::BULK;
 use crate::{Error, ErrorKind, Result};
 
 /// A protocol that shares a provider's port. Give one to [`ProviderBuilder::frontend`](crate::ProviderBuilder::frontend).
