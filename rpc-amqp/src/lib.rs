@@ -33,6 +33,7 @@
 // Each group of modules uses only the groups above it.
 
 // What every stage shares.
+mod batching;
 mod errors;
 mod metrics;
 mod names;

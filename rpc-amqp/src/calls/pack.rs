@@ -42,7 +42,7 @@ pub(super) struct Report {
 
 /// An entry that waits to be sent.
 pub(super) struct Outgoing {
-    pub queue: ShortString,
+    pub queue: Arc<ShortString>,
     pub priority: u8,
     /// The name of the program that makes a request.
     pub program: Option<Arc<str>>,
@@ -54,7 +54,7 @@ pub(super) struct Outgoing {
 
 /// The entries of one message.
 pub(super) struct Pack {
-    pub queue: ShortString,
+    pub queue: Arc<ShortString>,
     pub priority: u8,
     pub program: Option<Arc<str>>,
     /// The earliest and the latest deadline.
@@ -69,8 +69,13 @@ impl Pack {
     /// [`LARGE`] message.
     pub fn gather(waiting: impl IntoIterator<Item = Outgoing>) -> Vec<Self> {
         let mut packs = Vec::<Self>::new();
-        let mut open = HashMap::<(ShortString, u8), usize>::new();
+        let mut open = HashMap::<(Arc<ShortString>, u8), usize>::new();
         for outgoing in waiting {
+            // Most entries go where the one before went, which saves hashing the queue's name.
+            if let Some(last) = packs.last_mut().filter(|last| last.takes(&outgoing)) {
+                last.add(outgoing);
+                continue;
+            }
             if outgoing.most_entries > 1 {
                 let index = open.entry((outgoing.queue.clone(), outgoing.priority)).or_insert(packs.len());
                 if let Some(pack) = packs.get_mut(*index).filter(|pack| pack.takes(&outgoing)) {
@@ -115,7 +120,8 @@ impl Pack {
         let spread = self.widened(outgoing).map(|(earliest, latest)| latest - earliest);
         self.entries.len() < self.most_entries.min(outgoing.most_entries).into()
             && self.size + ENTRY_HEAD + outgoing.entry.envelope.len() <= LARGE
-            && self.program == outgoing.program
+            && (&self.queue, self.priority, &self.program)
+                == (&outgoing.queue, outgoing.priority, &outgoing.program)
             && self.deadlines.is_some() == outgoing.deadline.is_some()
             && spread.is_none_or(|spread| spread <= DEADLINE_SPREAD)
     }
@@ -169,7 +175,14 @@ mod tests {
 
     fn outgoing(id: u64, most_entries: u8) -> Outgoing {
         let entry = Entry { id, report: Report::default(), envelope: Bytes::new() };
-        Outgoing { queue: "q".into(), priority: 0, program: None, deadline: None, most_entries, entry }
+        Outgoing {
+            queue: Arc::new("q".into()),
+            priority: 0,
+            program: None,
+            deadline: None,
+            most_entries,
+            entry,
+        }
     }
 
     fn ids(waiting: impl IntoIterator<Item = Outgoing>) -> Vec<Vec<u64>> {
@@ -201,8 +214,10 @@ mod tests {
             [outgoing(0, 9), outgoing(1, 1), outgoing(2, 2), outgoing(3, 9), outgoing(4, 9), outgoing(5, 2)];
         assert_eq!(ids(by_limit), [vec![0, 2], vec![1], vec![3, 4], vec![5]]);
 
-        let (elsewhere, urgent) =
-            (Outgoing { queue: "r".into(), ..outgoing(1, 9) }, Outgoing { priority: 1, ..outgoing(2, 9) });
+        let (elsewhere, urgent) = (
+            Outgoing { queue: Arc::new("r".into()), ..outgoing(1, 9) },
+            Outgoing { priority: 1, ..outgoing(2, 9) },
+        );
         assert_eq!(ids([outgoing(0, 9), elsewhere, urgent, outgoing(3, 9)]), [vec![0, 3], vec![1], vec![2]]);
 
         let named = Outgoing { program: Some("shop".into()), ..outgoing(1, 9) };

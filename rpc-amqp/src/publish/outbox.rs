@@ -10,6 +10,7 @@ use rpc_core::{Error, Outcome, Result};
 use tokio::sync::{Notify, oneshot};
 
 use super::confirms::Confirm;
+use crate::batching::while_it_grows;
 use crate::message::Message;
 
 #[derive(Default)]
@@ -78,6 +79,7 @@ impl Outbox {
                 return size;
             }
             self.added.notified().await;
+            while_it_grows(|| self.state.lock().unsent.len()).await;
         }
     }
 

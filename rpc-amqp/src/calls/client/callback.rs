@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::in_flight::InFlight;
 use super::route::unserved;
+use crate::batching::while_it_grows;
 use crate::calls::pack::{self, Entry, Pack};
 use crate::connection::Link;
 use crate::errors;
@@ -101,8 +102,7 @@ impl Callback {
 
     async fn write(&self, channel: &Channel, reply_to: &ShortString) -> lapin::Result<()> {
         loop {
-            // Callers that are ready now get to add their requests first.
-            tokio::task::yield_now().await;
+            while_it_grows(|| self.calls.unsent()).await;
             if self.link.writable().await.is_err() || !channel.status().connected() {
                 return Ok(());
             }
@@ -119,7 +119,7 @@ impl Callback {
             .with_correlation_id(pack.entries[0].id.to_string().into())
             .with_app_id(pack.program.as_deref().unwrap_or_default().into())
             .with_priority(pack.priority);
-        let mut message = Message::bare(pack.queue.clone(), properties, pack.encode());
+        let mut message = Message::bare((*pack.queue).clone(), properties, pack.encode());
         message.expires = pack.deadline();
         if !pack.is_large() {
             return message.publish(channel, MANDATORY).await.map(drop);

@@ -1,6 +1,5 @@
 //! One attempt at a call, from the caller's side.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use lapin::types::ShortString;
 use parking_lot::RwLock;
 use rpc_core::transport::Attempt;
 use rpc_core::{ErrorKind, Outcome, Result};
+use rustc_hash::FxHashMap;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::callback::Callback;
@@ -27,7 +27,7 @@ const DEADLINE_MARGIN: Duration = Duration::from_millis(20);
 pub(crate) struct Caller {
     link: Arc<Link>,
     /// By service, and then by version.
-    routes: RwLock<HashMap<String, HashMap<String, Arc<Route>>>>,
+    routes: RwLock<FxHashMap<String, FxHashMap<String, Arc<Route>>>>,
     /// The first request starts the callback queue.
     in_flight: OnceLock<Arc<InFlight>>,
 }
@@ -48,7 +48,7 @@ impl Caller {
         if attempt.oneway {
             return Box::pin(route.store(attempt, send_by)).await.map(|()| None);
         }
-        let queue = match route.served_queue() {
+        let queue = match route.served_queue(now) {
             Some(queue) => queue,
             None => Box::pin(timeout_at(send_by, route.find_provider()))
                 .await

@@ -1,9 +1,10 @@
 //! The calls that wait for a reply. Each belongs to a caller that is still there, which bounds their number.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use rpc_core::{Error, Result};
+use rustc_hash::FxHashMap;
 use tokio::sync::{Notify, oneshot};
 
 use crate::calls::pack::{Entry, Outgoing};
@@ -20,7 +21,7 @@ pub(super) struct InFlight {
 #[derive(Default)]
 struct Table {
     next_id: u64,
-    waiting: HashMap<u64, oneshot::Sender<Result<Entry>>>,
+    waiting: FxHashMap<u64, oneshot::Sender<Result<Entry>>>,
     unsent: BTreeMap<u64, Outgoing>,
 }
 
@@ -44,6 +45,10 @@ impl InFlight {
         drop(table);
         self.added.notify_one();
         InFlightCall { calls: self, id, reply }
+    }
+
+    pub fn unsent(&self) -> usize {
+        self.table.lock().unsent.len()
     }
 
     /// The requests that wait to be sent, oldest first. From now on they count as sent.

@@ -1,8 +1,7 @@
 //! How many requests may share a message, learnt from how long each method's handler takes.
 
-use std::collections::HashMap;
-
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use crate::calls::pack::Report;
 
@@ -11,7 +10,7 @@ const WORK_PER_PACK_MICROS: u32 = 4000;
 
 /// The pace of each method of one service.
 #[derive(Default)]
-pub(super) struct Paces(Mutex<HashMap<String, Pace>>);
+pub(super) struct Paces(Mutex<FxHashMap<String, Pace>>);
 
 impl Paces {
     /// How many calls of `method` may share a message. One, until the method has proved quick.

@@ -49,7 +49,7 @@ struct Known {
 struct Count {
     began: Instant,
     /// The queue that has any.
-    served: Option<ShortString>,
+    served: Option<Arc<ShortString>>,
     /// Whether the node that holds the usual queue is down.
     is_down: bool,
 }
@@ -90,12 +90,12 @@ impl Route {
     }
 
     /// The queue on which a provider was seen a moment ago.
-    pub fn served_queue(&self) -> Option<ShortString> {
-        self.known.lock().last.as_ref().filter(|count| count.began.elapsed() < FRESH)?.served.clone()
+    pub fn served_queue(&self, now: Instant) -> Option<Arc<ShortString>> {
+        self.known.lock().last.as_ref().filter(|count| now < count.began + FRESH)?.served.clone()
     }
 
     /// The queue that has a consumer, or an error. RabbitMQ no longer has a flag that would ask this of each message.
-    pub async fn find_provider(&self) -> Result<ShortString> {
+    pub async fn find_provider(&self) -> Result<Arc<ShortString>> {
         let mut backoff = Backoff::new();
         loop {
             match self.count().await {
@@ -171,7 +171,8 @@ impl Route {
             served = has_consumers.then_some(standby);
         }
         *kept = Some(channel);
-        let count = Count { began, served, is_down: matches!(presence, Presence::Down) };
+        let count =
+            Count { began, served: served.map(Arc::new), is_down: matches!(presence, Presence::Down) };
         let mut known = self.known.lock();
         known.ever_served |= count.served.is_some();
         known.last = Some(count.clone());

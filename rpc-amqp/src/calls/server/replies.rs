@@ -9,9 +9,10 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use lapin::{BasicProperties, Channel};
 use rpc_core::{ErrorKind, Result};
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{self, error::TrySendError};
 use tokio::time::Instant;
 
+use crate::batching::while_it_grows;
 use crate::calls::pack::{self, Outgoing, Pack};
 use crate::connection::{CLOSE_TIMEOUT, Link};
 use crate::message::{LARGE, Message};
@@ -63,7 +64,10 @@ impl Replies {
             Reply::Packed(outgoing) if outgoing.entry.envelope.len() > LARGE => packed(&Pack::of(outgoing)),
             Reply::Alone(message) if message.body.len() > LARGE => *message,
             small => {
-                let _ = self.waiting.send_timeout((small, receipt.clone()), timeout).await;
+                // Only a full channel is worth a timer.
+                if let Err(TrySendError::Full(waiting)) = self.waiting.try_send((small, receipt.clone())) {
+                    let _ = Box::pin(self.waiting.send_timeout(waiting, timeout)).await;
+                }
                 return Ok(());
             }
         };
@@ -79,15 +83,14 @@ fn packed(pack: &Pack) -> Message {
     let properties = BasicProperties::default()
         .with_content_type(pack::CONTENT_TYPE.into())
         .with_correlation_id(pack.entries[0].id.to_string().into());
-    Message::bare(pack.queue.clone(), properties, pack.encode())
+    Message::bare((*pack.queue).clone(), properties, pack.encode())
 }
 
 async fn write(link: Arc<Link>, mut queued: mpsc::Receiver<(Reply, Receipt)>) {
     let mut open: Option<Channel> = None;
     let mut batch = Vec::new();
     while queued.recv_many(&mut batch, WAITING).await > 0 {
-        // Handlers that are ready now get to add their replies first.
-        tokio::task::yield_now().await;
+        while_it_grows(|| queued.len()).await;
         batch.extend(std::iter::from_fn(|| queued.try_recv().ok()).take(WAITING));
         let Ok(connections) = link.writable().await else { return };
         let channel = match open.take().filter(|channel| channel.status().connected()) {

@@ -22,7 +22,7 @@ use crate::message::{self, JSON, Message};
 struct Batch {
     service: Arc<Service>,
     dispatcher: Dispatcher,
-    reply_to: ShortString,
+    reply_to: Arc<ShortString>,
     redelivered: bool,
     /// By now every caller has given up.
     stale: Option<Instant>,
@@ -40,7 +40,7 @@ pub(super) async fn handle(service: Arc<Service>, mut received: Received) {
     let batch = Batch {
         service: service.clone(),
         dispatcher,
-        reply_to,
+        reply_to: Arc::new(reply_to),
         redelivered: delivery.redelivered,
         stale,
         receipt,
@@ -107,7 +107,7 @@ impl Batch {
             properties = properties.with_correlation_id(id.clone());
         }
         self.reply(Form::Json, answer, |answer| {
-            let mut message = Message::new(self.reply_to.clone(), properties.clone(), answer.bytes);
+            let mut message = Message::new((*self.reply_to).clone(), properties.clone(), answer.bytes);
             // The provider has checked the keys.
             let _ = message.set_metadata(&answer.metadata);
             Reply::Alone(Box::new(message))
