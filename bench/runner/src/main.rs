@@ -35,10 +35,10 @@ struct Options {
     /// Groups, rows, or the start of some rows' names followed by `*`
     #[arg(default_value = "targets")]
     rows: Vec<String>,
-    /// Turns that each contestant takes
+    /// How often each contestant is measured
     #[arg(long, default_value = "5", value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// The timed part of a turn
+    /// The timed part of a round
     #[arg(long, default_value = "0.5", value_parser = seconds)]
     seconds: Duration,
     /// The length of the soak
@@ -61,7 +61,7 @@ struct Options {
     list: bool,
 }
 
-const WARM_UP: Duration = Duration::from_millis(100);
+const WARM_UP: Duration = Duration::from_millis(50);
 
 fn seconds(text: &str) -> Result<Duration> {
     let seconds: f64 = text.parse()?;

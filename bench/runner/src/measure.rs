@@ -1,6 +1,5 @@
 //! Gives the contestants of a row their turns.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -8,10 +7,14 @@ use harness::{Figures, Job, Metric, Round};
 
 use crate::compile::SharedCrate;
 use crate::process::Pair;
-use crate::results::{Measured, medians};
+use crate::results::{Measured, means, medians};
 use crate::row::{Entry, Method, Row};
 use crate::servers::Servers;
 use crate::wrk::Wrk;
+
+/// A round is taken in this many turns. A shared machine's speed changes from one second to the next, and short turns
+/// give every contestant the same part of each change.
+const TURNS: u32 = 5;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
@@ -36,14 +39,18 @@ pub async fn measure(row: &Row, entries: &[&Entry], plan: Plan) -> Result<Measur
         let contestant = Contestant::start(row, entry, servers.job(row, entry)).await;
         contestants.push((entry.name, contestant.context(entry.name)?, Vec::new()));
     }
-    for _ in 0..plan.rounds {
-        for (name, contestant, rounds) in &mut contestants {
-            rounds.push(contestant.round(plan.round).await.context(*name)?);
+    let turns = if row.suits_short_turns() { TURNS } else { 1 };
+    let turn = Round { length: plan.round.length / turns, ..plan.round };
+    for _ in 0..plan.rounds * turns {
+        for (name, contestant, taken) in &mut contestants {
+            taken.push(contestant.round(turn).await.context(*name)?);
         }
     }
-    let figures: BTreeMap<_, _> =
-        contestants.iter().map(|(name, _, rounds)| (name.to_string(), medians(rounds))).collect();
-    Measured::here(plan.rounds, plan.round.length, figures)
+    let figures = contestants.iter().map(|(name, _, taken)| {
+        let rounds: Vec<_> = taken.chunks(turns as usize).map(means).collect();
+        (name.to_string(), medians(&rounds))
+    });
+    Measured::here(plan.rounds, plan.round.length, figures.collect())
 }
 
 /// A contestant that waits for its turn, with its processes and connections kept between rounds.

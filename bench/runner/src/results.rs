@@ -60,16 +60,24 @@ impl Results {
 
 /// The median of each metric over the rounds.
 pub fn medians(rounds: &[Figures]) -> Figures {
-    let mut values: BTreeMap<Metric, Vec<f64>> = BTreeMap::new();
-    for (metric, value) in rounds.iter().flatten() {
-        values.entry(*metric).or_default().push(*value);
-    }
-    let median = |mut values: Vec<f64>| {
+    summarize(rounds, |mut values| {
         values.sort_by(f64::total_cmp);
         let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
         (median * 1e3).round() / 1e3
-    };
-    values.into_iter().map(|(metric, values)| (metric, median(values))).collect()
+    })
+}
+
+/// Each metric's mean over the turns of a round.
+pub fn means(turns: &[Figures]) -> Figures {
+    summarize(turns, |values| values.iter().sum::<f64>() / values.len() as f64)
+}
+
+fn summarize(figures: &[Figures], summary: impl Fn(Vec<f64>) -> f64) -> Figures {
+    let mut values: BTreeMap<Metric, Vec<f64>> = BTreeMap::new();
+    for (metric, value) in figures.iter().flatten() {
+        values.entry(*metric).or_default().push(*value);
+    }
+    values.into_iter().map(|(metric, values)| (metric, summary(values))).collect()
 }
 
 #[cfg(test)]

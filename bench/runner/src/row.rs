@@ -82,6 +82,14 @@ impl Row {
         row.with(OURS, Role::Ours, work)
     }
 
+    /// Whether a turn measures a steady rate, which takes only milliseconds to reach.
+    pub fn suits_short_turns(&self) -> bool {
+        self.method == Method::Rounds
+            && self.round_trip.is_none()
+            && self.pause.is_none()
+            && !matches!(self.entries[0].work, Work::Register | Work::Change(_) | Work::Consume(_))
+    }
+
     /// Adds another build of this framework's contestant, and reports each target's figure beside that build's.
     pub fn with_baseline(mut self, program: PathBuf) -> Self {
         const NAME: &str = "rpc-core-baseline";
