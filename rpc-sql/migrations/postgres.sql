@@ -14,22 +14,26 @@ CREATE TABLE IF NOT EXISTS rpc_once (
 CREATE INDEX IF NOT EXISTS rpc_once_expiry ON rpc_once (expires_at);
 
 -- Takes a key for the rest of the transaction, and waits while another has it. That the key has an answer is reported as an
--- error, which lets a call begin in one round trip.
+-- error, which lets a call begin in one round trip. An expired answer makes way for the new one.
 CREATE OR REPLACE PROCEDURE rpc_once_claim(key_id bytea, key_lock bigint, idle_limit text) LANGUAGE plpgsql AS $$
 DECLARE
     ignored text;
-    stale boolean := false;
+    expiry timestamptz;
 BEGIN
-    ignored := set_config('idle_in_transaction_session_timeout', idle_limit, true);
-    ignored := set_config('rpc_once.claimed', 'true', true);
+    ignored := set_config('idle_in_transaction_session_timeout', idle_limit, true) || set_config('rpc_once.claimed', 'true', true);
     IF NOT pg_try_advisory_xact_lock(key_lock) THEN
         ignored := pg_advisory_xact_lock(key_lock);
         -- A snapshot from before the wait does not show the answer, so the provider looks again.
-        stale := current_setting('transaction_isolation') <> 'read committed';
+        IF current_setting('transaction_isolation') <> 'read committed' THEN
+            RAISE 'a repeated call looks for its stored answer; this is no fault' USING ERRCODE = 'RPC01';
+        END IF;
     END IF;
-    PERFORM FROM rpc_once WHERE id = key_id AND expires_at > statement_timestamp();
-    IF FOUND OR stale THEN
-        RAISE 'a repeated call gets its stored answer; this is no fault' USING ERRCODE = 'RPC01';
+    SELECT expires_at INTO expiry FROM rpc_once WHERE id = key_id;
+    IF FOUND THEN
+        IF expiry > statement_timestamp() THEN
+            RAISE 'a repeated call gets its stored answer; this is no fault' USING ERRCODE = 'RPC01';
+        END IF;
+        DELETE FROM rpc_once WHERE id = key_id;
     END IF;
 END
 $$;

@@ -13,6 +13,7 @@ use crate::transaction::{Holder, lend, misuse};
 use crate::turns::Turn;
 
 pub struct SqlClaim<DB: Database> {
+    pub id: RowId,
     pub key: Key,
     pub holder: Arc<Holder<DB>>,
     pub insert: Arc<str>,
@@ -28,7 +29,7 @@ impl<DB: Database> Claim for SqlClaim<DB> {
     }
 
     fn effect_id(&self) -> String {
-        RowId::of(&self.key).to_string()
+        self.id.to_string()
     }
 
     fn time_limit(&self) -> Option<Duration> {
@@ -54,7 +55,7 @@ impl<DB: Database> Claim for SqlClaim<DB> {
             if let Some(sql) = before_insert {
                 DB::run(&mut open, sql).await.map_err(failed_commit::<DB>)?;
             }
-            if !DB::insert(&mut open, self.insert.clone(), &self.key, &record, self.retention)
+            if !DB::insert(&mut open, self.insert.clone(), self.id, &self.key, &record, self.retention)
                 .await
                 .map_err(failed_commit::<DB>)?
             {

@@ -88,6 +88,7 @@ pub trait Queries: sqlx::Database {
     fn insert(
         on: &mut Self::Connection,
         sql: Arc<str>,
+        id: RowId,
         key: &Key,
         record: &Record,
         retention: Duration,
@@ -123,16 +124,20 @@ macro_rules! queries {
                 async fn insert(
                     on: &mut Self::Connection,
                     sql: std::sync::Arc<str>,
+                    id: RowId,
                     key: &Key,
                     record: &Record,
                     retention: Duration,
                 ) -> sqlx::Result<bool> {
-                    let mut insert = sqlx::query(sqlx::AssertSqlSafe(sql)).bind(RowId::of(key).0.to_vec());
+                    let mut insert = sqlx::query(sqlx::AssertSqlSafe(sql)).bind(&id.0[..]);
                     for text in [key.caller.as_deref().unwrap_or_default(), &key.target, &key.name] {
                         insert = insert.bind(Printable(text).to_string());
                     }
                     let insert = insert.bind(&record.arguments[..]).bind(&record.answer[..]);
-                    Ok(insert.bind(retention.as_secs_f64()).execute(on).await?.rows_affected() == 1)
+                    match insert.bind(retention.as_secs_f64()).execute(on).await {
+                        Err(sqlx::Error::Database(error)) if error.is_unique_violation() => Ok(false),
+                        inserted => Ok(inserted?.rows_affected() == 1),
+                    }
                 }
 
                 async fn delete_expired(on: &mut Self::Connection, most: u32) -> sqlx::Result<u64> {

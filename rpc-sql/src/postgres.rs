@@ -41,12 +41,9 @@ impl Dialect for Postgres {
     /// isolation the claim can miss a record that has just been committed, and then the primary key stops this one.
     fn insert_sql(table: &str) -> String {
         format!(
-            "INSERT INTO {table} AS stored (id, caller, target, key, arguments, answer, expires_at)
+            "INSERT INTO {table} (id, caller, target, key, arguments, answer, expires_at)
             SELECT $1, $2, $3, $4, $5, $6, statement_timestamp() + make_interval(secs => $7)
-            WHERE current_setting('rpc_once.claimed')::boolean
-            ON CONFLICT (id) DO UPDATE
-            SET arguments = excluded.arguments, answer = excluded.answer, expires_at = excluded.expires_at
-            WHERE stored.expires_at <= statement_timestamp()"
+            WHERE current_setting('rpc_once.claimed')::boolean"
         )
     }
 

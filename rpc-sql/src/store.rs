@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::claim::SqlClaim;
 use crate::database::{Database, RowId, WHOLE_DATABASE};
-use crate::errors::{config, unavailable};
+use crate::errors::{config, is_conflict, unavailable};
 use crate::outage::Outage;
 use crate::turns::Turns;
 
@@ -148,6 +148,7 @@ impl<DB: Database> Store for SqlStore<DB> {
             Begun::Answered(record) => return Ok(Entry::Answered(record)),
         };
         Ok(Entry::Claimed(Box::new(SqlClaim {
+            id,
             key: key.clone(),
             insert: self.0.insert.clone(),
             holder: Arc::new(Mutex::new(Some(open))),
@@ -179,6 +180,8 @@ async fn begin<DB: Database>(pool: &Pool<DB>, id: RowId, idle_limit: Duration) -
                     return Ok(Begun::Answered(record));
                 }
             }
+            // Under snapshot isolation, another transaction has just deleted or replaced the key's expired row.
+            Err(error) if is_conflict::<DB>(&error) => {}
             Err(error) => return Err(error),
         }
     }

@@ -11,6 +11,7 @@ use test_support::{Postgres, Process, Relay, eventually, free_port};
 use tokio::task::JoinSet;
 
 const ROUNDS: usize = 5;
+const TURNS: u32 = 4;
 const ACCOUNTS: i32 = 10_000;
 
 /// `keys` is what a team writes by hand: the key, the answer, and an index by which to delete old rows.
@@ -104,10 +105,10 @@ pub async fn run(flags: Flags) -> Result<()> {
 
     let mut ratios = Vec::new();
     for round in 0..=ROUNDS {
-        // The tables grow, so the two take turns at going first.
+        // The tables grow and the machine's speed changes, so the two take short turns, and turns at going first.
         let mut rates = [0.0; 2];
-        for method in [round % 2, 1 - round % 2] {
-            rates[method] = calls_per_second(&flags, &proxy, method == 1).await?;
+        for method in (0..TURNS).flat_map(|turn| [turn % 2, 1 - turn % 2]) {
+            rates[method as usize] += calls_per_second(&flags, &proxy, method == 1).await? / f64::from(TURNS);
         }
         let [without, with] = rates;
         // The first round warms up.
@@ -122,7 +123,7 @@ pub async fn run(flags: Flags) -> Result<()> {
 }
 
 async fn calls_per_second(flags: &Flags, proxy: &TimedClient, once: bool) -> Result<f64> {
-    let (start, length, memory) = (Instant::now(), Duration::from_millis(flags.millis), flags.memory);
+    let (start, length, memory) = (Instant::now(), Duration::from_millis(flags.millis) / TURNS, flags.memory);
     let caller = |proxy: TimedClient| async move {
         let mut calls = 0_u32;
         while start.elapsed() < length {
