@@ -15,17 +15,22 @@ use crate::wire::io::{Io, ReadHalf, WriteHalf};
 /// one of 16 KiB.
 const SHORT_READ: usize = 15 * 1024;
 
+/// After a read this long, the request's task gets a turn to take the bytes and free their buffer. HTTP/2 would otherwise
+/// read ahead into new memory for each frame, and faulting that in costs more than the read.
+const LONG_READ: usize = 64 * 1024;
+
 pub struct HttpIo {
     io: Box<dyn Io>,
     peer: Arc<Peer>,
     reads_short: bool,
+    has_read_much: bool,
     /// What has been written since the last progress. Less than [`BULK`] could be answers to pings.
     written: usize,
 }
 
 impl HttpIo {
     pub fn new(io: Box<dyn Io>, peer: Arc<Peer>, reads_short: bool) -> Self {
-        Self { io, peer, reads_short, written: 0 }
+        Self { io, peer, reads_short, has_read_much: false, written: 0 }
     }
 
     fn count(&mut self, bytes: usize) -> usize {
@@ -47,8 +52,15 @@ impl Io for HttpIo {
 
 impl AsyncRead for HttpIo {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<Result<()>> {
+        if std::mem::take(&mut self.has_read_much) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         if !self.reads_short {
-            return Pin::new(&mut self.io).poll_read(cx, buf);
+            let before = buf.filled().len();
+            ready!(Pin::new(&mut self.io).poll_read(cx, buf))?;
+            self.has_read_much = buf.filled().len() - before >= LONG_READ;
+            return Poll::Ready(Ok(()));
         }
         let mut short = ReadBuf::new(buf.initialize_unfilled_to(buf.remaining().min(SHORT_READ)));
         ready!(Pin::new(&mut self.io).poll_read(cx, &mut short))?;
