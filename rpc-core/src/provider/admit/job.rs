@@ -23,6 +23,7 @@ use crate::provider::run::{self, Finished, Lease, Method, Movable, Parties, Work
 use crate::provider::store::Ticket;
 use crate::warnings::{About, Warning};
 use crate::wire::envelope::{Reply, Status};
+use crate::wire::frame::BULK;
 use crate::wire::stream::OutgoingItems;
 use crate::{CallId, Error, ErrorKind, Outcome, Result, trace};
 
@@ -31,6 +32,7 @@ pub struct Job {
     permit: Permit,
     /// Where its turn will come from, if it has to wait for one.
     queued: Option<oneshot::Receiver<Result<Turn>>>,
+    is_held: bool,
     head: Head,
     pub work: Work,
 }
@@ -54,7 +56,7 @@ impl Job {
             Some(Entry::Queued(turn)) => queued = Some(turn),
             None => {}
         }
-        boxed_with(|| Self { permit, queued, head, work })
+        boxed_with(|| Self { permit, queued, is_held: false, head, work })
     }
 
     pub fn method(&self) -> &Method {
@@ -79,14 +81,15 @@ impl Job {
             || matches!(self.work.ticket.as_deref(), Some(Ticket::Shared { repeatable: true, .. }))
     }
 
-    /// Whether its first poll must follow at once, on the task that admitted it. Any other job needs a task of its own.
+    /// Whether its first poll must follow at once, on the task that admitted it. Any other job must not share its task with other calls.
     #[inline]
     pub fn is_quick(&self) -> bool {
         self.work.in_place_at.is_some()
     }
 
-    /// For a job that may be kept a while before it runs. It is counted from now.
+    /// For a job that may be kept a while before it runs. It is counted from now, and gets a task of its own.
     pub fn hold(&mut self) {
+        self.is_held = true;
         if self.work.in_place_at.take().is_some() {
             self.permit.on_waiting();
         }
@@ -109,18 +112,19 @@ impl Job {
 
     /// Runs it for a caller that leaves by dropping this future. If the handler has started by then it goes on,
     /// unless it is `cancellable`.
+    ///
+    /// The caller's task serves only this request, so a job that is not [held](Self::hold) needs another only if it waits.
     pub async fn run_until_dropped(mut self: Box<Self>) -> Completed {
-        let ended = if self.is_quick() {
-            let mut running = self.run();
-            match poll_fn(|cx| Poll::Ready(running.poll_unpin(cx))).await {
-                Poll::Ready(completed) => return completed,
-                Poll::Pending => tokio::spawn(Movable::new(running)).await,
-            }
-        } else {
-            let _leaves = self.work.left.insert(CancellationToken::new()).clone().drop_guard();
-            tokio::spawn(Movable::new(self.run())).await
-        };
-        ended.unwrap_or_else(|_| halted().into())
+        let _leaves =
+            (!self.is_quick()).then(|| self.work.left.insert(CancellationToken::new()).clone().drop_guard());
+        // Reading a large request wakes its connection's task, which would be stuck behind a handler that blocks here.
+        let starts_here = !self.is_held && self.work.arguments.len() < BULK;
+        let mut running = Movable::new(self.run());
+        if starts_here && let Poll::Ready(completed) = poll_fn(|cx| Poll::Ready(running.poll_unpin(cx))).await
+        {
+            return completed;
+        }
+        tokio::spawn(running).await.unwrap_or_else(|_| halted().into())
     }
 
     /// Answers a one-way call as soon as its handler starts, which is after the layers have let it through.

@@ -128,8 +128,8 @@ impl Exchange {
         Ok(StreamBody::new(pieces.map_ok(Frame::data)).boxed_unsync())
     }
 
-    /// As [`Dispatcher::call`](crate::transport::Dispatcher::call), for this request's caller. A quick handler is
-    /// polled in place. Streams end when the caller's credential does.
+    /// As [`Dispatcher::call`](crate::transport::Dispatcher::call), for this request's caller. The handler may be
+    /// first polled in place. Streams end when the caller's credential does.
     pub async fn call(&mut self, format: Arc<dyn Format>, call: Call) -> Result<Reply> {
         let (caller, account) = self.caller().map_err(count_refusal)?;
         let Dispatched { reply, charge } =
