@@ -34,26 +34,36 @@ pub async fn measure(row: &Row, entries: &[&Entry], plan: Plan) -> Result<Measur
     let warm_up = plan.round.warm_up + 10 * row.round_trip.unwrap_or_default();
     let plan = Plan { round: Round { warm_up, ..plan.round }, ..plan };
     let servers = Servers::start(row).await;
-    let mut contestants = Vec::new();
-    for entry in entries {
-        let contestant = Contestant::start(row, entry, servers.job(row, entry)).await;
-        contestants.push((entry.name, contestant.context(entry.name)?, Vec::new()));
-    }
-    let turns = if row.suits_short_turns() { TURNS } else { 1 };
+    let turns = if row.is_steady() { TURNS } else { 1 };
     let turn = Round { length: plan.round.length / turns, ..plan.round };
-    for _ in 0..plan.rounds * turns {
-        for (name, contestant, taken) in &mut contestants {
-            taken.push(contestant.round(turn).await.context(*name)?);
+    let (mut contestants, mut taken) = (Vec::new(), vec![Vec::new(); entries.len()]);
+    for round in 0..plan.rounds {
+        // A process keeps the luck of its heap's layout for life, so a rate is not left to one.
+        if round == 0 || row.is_steady() {
+            contestants.clear();
+            for entry in entries {
+                let mut contestant =
+                    Contestant::start(row, entry, servers.job(row, entry)).await.context(entry.name)?;
+                if row.is_steady() {
+                    contestant.round(turn).await.context(entry.name)?;
+                }
+                contestants.push((entry.name, contestant));
+            }
+        }
+        for _ in 0..turns {
+            for ((name, contestant), taken) in contestants.iter_mut().zip(&mut taken) {
+                taken.push(contestant.round(turn).await.context(*name)?);
+            }
         }
     }
-    let figures = contestants.iter().map(|(name, _, taken)| {
+    let figures = entries.iter().zip(taken).map(|(entry, taken)| {
         let rounds: Vec<_> = taken.chunks(turns as usize).map(means).collect();
-        (name.to_string(), medians(&rounds))
+        (entry.name.to_string(), medians(&rounds))
     });
     Measured::here(plan.rounds, plan.round.length, figures.collect())
 }
 
-/// A contestant that waits for its turn, with its processes and connections kept between rounds.
+/// A contestant that waits for its turn, with its processes and connections kept between turns.
 enum Contestant<'a> {
     Rounds(Pair),
     Paced(Pair),

@@ -103,9 +103,10 @@ pub mod tests {
     }
 
     #[test]
-    fn a_median_ignores_an_outlier() {
+    fn a_median_ignores_an_outlier_and_a_mean_does_not() {
         let rounds = [3.0, 900.0, 1.0, 2.0].map(|rate| Figures::from([(Metric::PerSecond, rate)]));
         assert_eq!(medians(&rounds[..3])[&Metric::PerSecond], 3.0);
         assert_eq!(medians(&rounds)[&Metric::PerSecond], 2.5);
+        assert_eq!(means(&rounds)[&Metric::PerSecond], 226.5);
     }
 }

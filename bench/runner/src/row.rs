@@ -82,11 +82,10 @@ impl Row {
         row.with(OURS, Role::Ours, work)
     }
 
-    /// Whether a turn measures a steady rate, which takes only milliseconds to reach.
-    pub fn suits_short_turns(&self) -> bool {
+    /// Whether it measures a steady rate, which takes only milliseconds to reach.
+    pub fn is_steady(&self) -> bool {
         self.method == Method::Rounds
             && self.round_trip.is_none()
-            && self.pause.is_none()
             && !matches!(self.entries[0].work, Work::Register | Work::Change(_) | Work::Consume(_))
     }
 
