@@ -110,8 +110,9 @@ async fn admit_and_run(
     let formatted = Formatted { format: format.clone(), method: binding.method().spec, limits: host.limits };
     let mut job =
         binding.admit_formatted(CallHead { call_id, timeout, repeat, metadata }, arguments, format)?;
-    if credential.is_none() {
-        // On a task of its own, the handler sees none of the task-local options of a caller in this process.
+    // On a task of its own, the handler sees none of the task-local options of a caller in this process. Nor can it block
+    // the timer of the trait's timeout, which a caller does not know to watch as it does its own deadline.
+    if credential.is_none() || formatted.method.timeout.is_some() {
         job.hold();
     }
     let (origin, metrics) = (job.caller().clone(), job.metrics());

@@ -87,7 +87,7 @@ impl Job {
         self.work.in_place_at.is_some()
     }
 
-    /// For a job that may be kept a while before it runs. It is counted from now, and gets a task of its own.
+    /// Gives it a task of its own, and counts it from now, so that it may be kept a while before it runs.
     pub fn hold(&mut self) {
         self.is_held = true;
         if self.work.in_place_at.take().is_some() {
@@ -117,7 +117,7 @@ impl Job {
     pub async fn run_until_dropped(mut self: Box<Self>) -> Completed {
         let _leaves =
             (!self.is_quick()).then(|| self.work.left.insert(CancellationToken::new()).clone().drop_guard());
-        // Reading a large request wakes its connection's task, which would be stuck behind a handler that blocks here.
+        // Reading a large request often wakes its connection's task, which would be stuck behind a handler that blocks here.
         let starts_here = !self.is_held && self.work.arguments.len() < BULK;
         let mut running = Movable::new(self.run());
         if starts_here && let Poll::Ready(completed) = poll_fn(|cx| Poll::Ready(running.poll_unpin(cx))).await

@@ -9,6 +9,7 @@ use futures_util::future::try_join_all;
 use rpc_core::Streaming;
 use rpc_core::middleware::{Next, Request, from_fn};
 
+use crate::raw::{JSON, http};
 use crate::site::*;
 use crate::support::{eventually, ms, patient, sleep, within};
 
@@ -40,6 +41,18 @@ async fn calls_go_on_while_a_handler_that_was_quick_until_now_blocks() {
             within("the blocked call", held.join_all()).await.remove(0).unwrap();
         }
     }
+}
+
+#[tokio::test]
+async fn a_json_call_ends_at_its_deadline_while_a_handler_that_was_quick_until_now_blocks() {
+    let nodes = [with_workers(2)];
+    let stress = proxy(&nodes, GREEDY);
+    try_join_all((0..200).map(|_| stress.hold(false))).await.unwrap();
+    let headers = format!("{JSON}authorization: Bearer {GREEDY}\r\nrpc-timeout-ms: 300\r\n");
+    let call = r#"{"service":"Stress","version":"1.0","method":"hold","args":[true]}"#;
+    let (status, body) = within("an answer", http(nodes[0].address, "POST /inner", &headers, call)).await;
+    assert_eq!(status, 504, "{body}");
+    stress.release().await.unwrap();
 }
 
 #[tokio::test]

@@ -74,19 +74,17 @@ where
             job.metrics().refused(ErrorKind::Unsupported);
             Error::new(ErrorKind::Unsupported, NO_STREAMS).into()
         }
-        Ok(job) => {
-            let spec = job.method().spec;
-            let running = job.run_until_dropped();
-            // A Rust client watches its own deadline.
-            match timeout.or(spec.timeout).filter(|_| !binary) {
-                None => running.await,
-                Some(timeout) => {
-                    Box::pin(tokio::time::timeout(timeout, running)).await.unwrap_or_else(|_| {
-                        Error::new(ErrorKind::Timeout, format!("no answer within {timeout:?}")).into()
-                    })
-                }
+        // A Rust client watches its own deadline.
+        Ok(mut job) => match timeout.or(job.method().spec.timeout).filter(|_| !binary) {
+            None => job.run_until_dropped().await,
+            Some(timeout) => {
+                // A handler that blocked on this task would stop its timer too.
+                job.hold();
+                Box::pin(tokio::time::timeout(timeout, job.run_until_dropped())).await.unwrap_or_else(|_| {
+                    Error::new(ErrorKind::Timeout, format!("no answer within {timeout:?}")).into()
+                })
             }
-        }
+        },
         Err(refusal) => refusal.into(),
     };
 
