@@ -82,10 +82,10 @@ impl Row {
         row.with(OURS, Role::Ours, work)
     }
 
-    /// Whether it measures a steady rate, which takes only milliseconds to reach.
+    /// Whether it measures a steady rate, which takes only milliseconds to reach and to sample.
     pub fn is_steady(&self) -> bool {
         self.method == Method::Rounds
-            && self.round_trip.is_none()
+            && self.round_trip.or(self.pause).is_none()
             && !matches!(self.entries[0].work, Work::Register | Work::Change(_) | Work::Consume(_))
     }
 
