@@ -119,10 +119,22 @@ impl Spares {
 #[cfg(test)]
 mod tests {
     use std::future::poll_fn;
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    use std::task::Wake;
 
     use futures_util::FutureExt;
 
     use super::*;
+
+    /// Notes that it was woken.
+    struct Task(AtomicBool);
+
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Relaxed);
+        }
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_timer_that_another_call_has_set_fires_at_this_calls_deadline() {
@@ -136,6 +148,18 @@ mod tests {
             poll_fn(|cx| timer.poll(cx, start + Duration::from_secs(5))).await;
             assert_eq!(start.elapsed(), Duration::from_secs(5));
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_spare_timer_that_has_fired_keeps_no_task_alive() {
+        let (task, wait) = (Arc::new(Task(AtomicBool::new(false))), Duration::from_secs(1));
+        let mut timer = DeadlineTimer::new(runtime::Handle::current().id());
+        assert!(
+            timer.poll(&mut Context::from_waker(&task.clone().into()), Instant::now() + wait).is_pending()
+        );
+        drop(timer);
+        tokio::time::sleep(2 * wait).await;
+        assert_eq!((task.0.load(Relaxed), Arc::strong_count(&task)), (true, 1));
     }
 
     #[tokio::test(start_paused = true)]

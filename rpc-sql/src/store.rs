@@ -16,7 +16,7 @@ use crate::errors::{config, is_conflict, unavailable};
 use crate::outage::Outage;
 use crate::turns::Turns;
 
-/// The layout of the tables that this build reads and writes.
+/// The layout of the tables that this build reads and writes, and what their procedures do: [`migrate`] replaces neither.
 const FORMAT: i32 = 1;
 
 const DEFAULT_RETENTION: Duration = Duration::from_secs(24 * 60 * 60);

@@ -1,7 +1,7 @@
 //! Several calls, or several replies, in one message.
 //!
 //! The broker's cost is per message, so whatever is waiting for one queue at the same moment travels together.
-//! Nothing is held back to fill a message.
+//! Nothing waits on a timer to fill a message.
 
 use std::collections::HashMap;
 use std::sync::Arc;

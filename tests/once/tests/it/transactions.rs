@@ -8,7 +8,7 @@ use rpc_core::Outcome::{NotRun, Ran};
 use rpc_core::{CallExt, Context, Result, async_trait, rpc_service};
 use sqlx::{Connection, Postgres, Sqlite};
 
-use crate::database::{Database, KINDS, Kind};
+use crate::database::{Database, KINDS, Kind, Pool};
 use crate::desk::{Clerk, Desk, DeskError, Script, failure, key};
 use crate::patient;
 
@@ -109,12 +109,36 @@ async fn calls_with_one_key_at_once_wait_for_one_handler_and_leave_the_pool_to_o
     }
 }
 
+const SERIALIZABLE: &str = "DO $$ BEGIN EXECUTE format(
+    'ALTER DATABASE %I SET default_transaction_isolation = serializable', current_database()); END $$";
+
+#[tokio::test]
+async fn an_expired_key_is_free_under_snapshot_isolation_while_its_row_is_being_deleted() {
+    let database = Database::new(Kind::Postgres).await;
+    database.run(SERIALIZABLE).await;
+    database.run("INSERT INTO rpc_once VALUES ('', '', '', '', '', '', 'epoch')").await;
+    let desk = patient::proxy(database.server_via(database.postgres_address()).await);
+    test_support::eventually("the first cleaning", async || database.effects_and_answers().await.1 == 0)
+        .await;
+    let call = async || desk.act(Script::Succeed).with_options(key("k").retries(0)).await.unwrap();
+    assert_eq!(call().await, 1);
+    database.run("UPDATE rpc_once SET expires_at = 'epoch'").await;
+
+    let Pool::Postgres { pool, .. } = &database.pool else { unreachable!() };
+    let cleaning = pool.begin_with("BEGIN; DELETE FROM rpc_once").await.unwrap();
+    let meanwhile = async {
+        let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'";
+        test_support::eventually("the claim to wait", async || database.count(waiting).await == 1).await;
+        cleaning.commit().await.unwrap();
+    };
+    assert_eq!(tokio::join!(call(), meanwhile).0, 2);
+    assert_eq!(database.effects_and_answers().await, (2, 1));
+}
+
 #[tokio::test]
 async fn snapshot_isolation_commits_once_too() {
     let database = Database::new(Kind::Postgres).await;
-    let serializable = "DO $$ BEGIN EXECUTE format(
-        'ALTER DATABASE %I SET default_transaction_isolation = serializable', current_database()); END $$";
-    database.run(serializable).await;
+    database.run(SERIALIZABLE).await;
     let desk = async || patient::proxy(database.server_via(database.postgres_address()).await);
     let desks = [desk().await, desk().await];
     let calls = join_all(desks.iter().map(|desk| desk.act(Script::Hold).with_options(key("k"))));
