@@ -11,9 +11,11 @@ impl Database for Postgres {
 }
 
 impl Dialect for Postgres {
-    // Two `CREATE TABLE IF NOT EXISTS` at once can collide.
-    const BEGIN_MIGRATION: &'static str =
-        "BEGIN; SET LOCAL client_min_messages = warning; SELECT pg_advisory_xact_lock(hashtext('rpc_once'))";
+    // Two `CREATE TABLE IF NOT EXISTS` at once can collide. A snapshot from before the wait would not show what the other made.
+    const BEGIN_MIGRATION: &'static str = "
+        BEGIN ISOLATION LEVEL READ COMMITTED;
+        SET LOCAL client_min_messages = warning;
+        SELECT pg_advisory_xact_lock(hashtext('rpc_once'))";
 
     const FIND: &'static str =
         "SELECT arguments, answer FROM rpc_once WHERE id = $1 AND expires_at > statement_timestamp()";

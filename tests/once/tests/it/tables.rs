@@ -5,9 +5,10 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use rpc_core::CallExt;
 use rpc_sql::{Database as _, SqlStore};
+use sqlx::postgres::PgPoolOptions;
 use test_support::eventually;
 
-use crate::database::{Database, KINDS, Kind, with_pool};
+use crate::database::{Database, KINDS, Kind, Pool, with_pool};
 use crate::desk::{Desk, Script, key};
 use crate::patient;
 
@@ -34,6 +35,17 @@ async fn the_tables_come_from_a_migration_that_can_run_again_and_have_a_format()
         let forgetful = with_pool!(database, pool => SqlStore::builder(pool).retention(Duration::ZERO).open().await.map(drop));
         assert!(forgetful.unwrap_err().message().contains("`retention`"));
     }
+}
+
+#[tokio::test]
+async fn providers_migrate_at_once_under_snapshot_isolation() {
+    let database = Database::empty(Kind::Postgres).await;
+    let Pool::Postgres { pool, .. } = &database.pool else { unreachable!() };
+    let options =
+        (*pool.connect_options()).clone().options([("default_transaction_isolation", "serializable")]);
+    let pool = PgPoolOptions::new().min_connections(4).connect_with(options).await.unwrap();
+    try_join_all((0..4).map(|_| rpc_sql::migrate(&pool))).await.unwrap();
+    assert_eq!(database.count("SELECT count(*) FROM rpc_once_store").await, 1);
 }
 
 #[tokio::test]
