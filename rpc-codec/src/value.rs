@@ -110,6 +110,12 @@ impl Value {
         &self.0
     }
 
+    /// The text of a `String` that is not shared, and so needs no second check.
+    #[inline]
+    pub(crate) fn as_str(&self) -> Option<&str> {
+        if let Repr::String(text) = &self.0 { Some(text) } else { None }
+    }
+
     #[inline]
     pub(crate) fn view(&self) -> View<'_> {
         View::Blob(match &self.0 {

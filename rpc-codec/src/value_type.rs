@@ -294,7 +294,7 @@ impl ValueType {
         match value.view() {
             View::Blob(blob) if Some(blob.ty) != self.0.blob => Err(wrong_type()),
             View::Blob(blob) if blob.ty == BlobType::String => {
-                writing.write(place, crate::value::text(blob.bytes)?)
+                writing.write(place, value.as_str().map_or_else(|| crate::value::text(blob.bytes), Ok)?)
             }
             View::Blob(blob) => writing.write_bytes(place, blob.bytes),
             View::Other(value) => self.with_depth(limits, |depth| {

@@ -266,10 +266,13 @@ impl Formatted {
     fn chunks(self, part: Part, mut source: ItemSource) -> impl Stream<Item = Result<Bytes>> {
         // The items before the end go out first.
         let mut end = None;
+        // A chunk gets the room that the last one needed, since growing it would copy every item again.
+        let mut room = 0;
         stream::poll_fn(move |cx| {
             let (mut chunk, mut has_items) = (Vec::new(), false);
             if end.is_none() {
                 let more = ready!(source.poll_values(cx, &mut |item| {
+                    chunk.reserve(std::mem::take(&mut room));
                     let appended = self.format.append(self.method, part, item, self.limits, &mut chunk);
                     let may_join = appended.map_err(|error| explain("encode", part, &error))?;
                     has_items = true;
@@ -278,6 +281,7 @@ impl Formatted {
                 end = (!matches!(more, Ok(true))).then(|| more.err());
             }
             Poll::Ready(if has_items {
+                room = chunk.len().min(Batch::FULL) * 17 / 16;
                 Some(Ok(chunk.into()))
             } else {
                 end.as_mut().and_then(Option::take).map(Err)

@@ -176,7 +176,7 @@ impl Follower {
             let peer = Peer::of(&record);
             let member = match known.remove(&peer) {
                 Some(member) => Member { record, ..member },
-                None => Member { node: Node::new(self.endpoint(peer)), record, joined, reserved: false },
+                None => Member { node: Node::new(self.endpoint(peer)), record, joined, named_by: Vec::new() },
             };
             self.listed.push(member);
         }

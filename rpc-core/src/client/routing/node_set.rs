@@ -30,15 +30,24 @@ pub struct Member {
     pub record: Arc<Record>,
     /// `None` for a node that was there at the first look-up, which needs no warm-up.
     pub joined: Option<Instant>,
-    /// Whether a routing rule names it, so that it gets only the calls that rules send it.
-    pub reserved: bool,
+    /// The positions of the routing rules that name it, in order.
+    pub named_by: Vec<usize>,
+}
+
+impl Member {
+    /// Whether it gets only the calls that rules send it.
+    pub fn is_reserved(&self) -> bool {
+        !self.named_by.is_empty()
+    }
 }
 
 impl NodeSet {
     pub fn new(all: impl IntoIterator<Item = Member>, rules: Vec<Rule>) -> Self {
-        let all = all
-            .into_iter()
-            .map(|member| Member { reserved: rules.iter().any(|rule| rule.names(&member.record)), ..member });
+        let all = all.into_iter().map(|member| {
+            let named_by =
+                (0..rules.len()).filter(|&position| rules[position].names(&member.record)).collect();
+            Member { named_by, ..member }
+        });
         let (members, out_of_rotation): (Vec<_>, Vec<_>) =
             all.partition(|member| member.record.in_rotation());
         let weights = || members.iter().map(|member| u64::from(member.record.weight));

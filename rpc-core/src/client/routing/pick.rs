@@ -54,9 +54,9 @@ const TIERS: [Tier; 4] = [
 ];
 
 impl Needs<'_> {
-    /// The routing rule that takes the call. It is the same for every attempt, while the rules stay the same.
+    /// The routing rule that takes the call, and its position. It is the same for every attempt, while the rules stay the same.
     #[inline]
-    pub(super) fn rule<'s>(&self, set: &'s NodeSet) -> Option<&'s Rule> {
+    pub(super) fn rule<'s>(&self, set: &'s NodeSet) -> Option<(usize, &'s Rule)> {
         let draw =
             || self.key.or_else(|| Some(stable_hash(&self.head.call_id?.0))).unwrap_or_else(rand::random);
         set.rules.find(&self.head.metadata, draw)
@@ -74,9 +74,9 @@ impl Policy {
                     && !(tier.untried && needs.tried.contains(&member.node.id))
                     && needs.required.iter().all(|tag| has_tag(member, tag))
             };
-            if let Some(rule) = rule {
+            if let Some((position, rule)) = rule {
                 let named =
-                    |member: &Member| member.reserved && rule.names(&member.record) && allowed(member);
+                    |member: &Member| member.named_by.binary_search(&position).is_ok() && allowed(member);
                 if let Some(member) = self.prefer(set, needs, &named) {
                     return Some(member);
                 }
@@ -84,7 +84,8 @@ impl Policy {
                     continue;
                 }
             }
-            if let Some(member) = self.prefer(set, needs, &|member| !member.reserved && allowed(member)) {
+            if let Some(member) = self.prefer(set, needs, &|member| !member.is_reserved() && allowed(member))
+            {
                 return Some(member);
             }
         }

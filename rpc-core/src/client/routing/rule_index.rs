@@ -27,9 +27,9 @@ impl RuleIndex {
         Self { rules, by_value, unconditional }
     }
 
-    /// The first rule whose conditions the metadata meets, and whose percentage includes `draw`.
+    /// The first rule whose conditions the metadata meets, and whose percentage includes `draw`, with its position.
     #[inline]
-    pub fn find(&self, metadata: &Metadata, draw: impl Fn() -> u64) -> Option<&Rule> {
+    pub fn find(&self, metadata: &Metadata, draw: impl Fn() -> u64) -> Option<(usize, &Rule)> {
         if self.rules.is_empty() {
             return None;
         }
@@ -41,7 +41,7 @@ impl RuleIndex {
         let firsts = candidates
             .chain([&self.unconditional])
             .filter_map(|positions| positions.iter().copied().find(takes));
-        firsts.min().map(|position| &self.rules[position])
+        firsts.min().map(|position| (position, &self.rules[position]))
     }
 }
 
@@ -71,9 +71,10 @@ mod tests {
             for (key, value) in pairs(&mut random, 4) {
                 metadata.insert(key, value);
             }
-            let expected = rules.iter().find(|rule| rule.matches(&metadata) && rule.includes(|| draw));
+            let expected =
+                rules.iter().enumerate().find(|(_, rule)| rule.matches(&metadata) && rule.includes(|| draw));
             assert_eq!(RuleIndex::new(rules.clone()).find(&metadata, || draw), expected);
-            found += usize::from(expected.is_some_and(|rule| !rule.when.is_empty()));
+            found += usize::from(expected.is_some_and(|(_, rule)| !rule.when.is_empty()));
         }
         assert!(found > 200, "only {found} calls met a rule's conditions");
     }

@@ -226,10 +226,10 @@ fn unfit_nodes(set: &NodeSet, needs: &Needs<'_>) -> Option<String> {
     let tags = Vec::from_iter(needs.required.iter().map(|(key, value)| format!("{key}={value}"))).join(", ");
     let with_tags = if tags.is_empty() { String::new() } else { format!(" with the required tags ({tags})") };
     Some(match needs.rule(set) {
-        Some(rule) if rule.strict => {
+        Some((_, rule)) if rule.strict => {
             format!("the routing rule {} ({rule}) has no provider{with_tags}", rule.id())
         }
-        _ if set.members.iter().any(|member| member.reserved) => {
+        _ if set.members.iter().any(|member| member.is_reserved()) => {
             format!(
                 "no provider{with_tags} is left for this call, since routing rules keep some for other calls"
             )
