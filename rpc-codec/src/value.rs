@@ -111,6 +111,7 @@ impl Value {
     }
 
     /// The text of a `String` that is not shared, and so needs no second check.
+    #[cfg(feature = "protobuf")]
     #[inline]
     pub(crate) fn as_str(&self) -> Option<&str> {
         if let Repr::String(text) = &self.0 { Some(text) } else { None }
