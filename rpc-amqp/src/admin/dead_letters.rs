@@ -141,7 +141,7 @@ impl DeadLetters {
             let queue = self.origin_of(&received.delivery);
             let copy = Message::copy_of(&received.delivery, queue.clone(), |name| !is_history(name));
             let missing = || config(format!("cannot replay to the queue {queue}, which no longer exists"));
-            let confirm = sender.send(copy, Instant::now() + link.settings.timeout).await;
+            let confirm = sender.send(copy.into(), Instant::now() + link.settings.timeout).await;
             if let Err(error) = confirm.and_then(|confirm| confirm.stored_or(missing)) {
                 reader.keep(&received);
                 // The first error says more, and the broker takes the letters back in any case.

@@ -82,7 +82,9 @@ impl Mover {
                 record_death(&mut delivery);
             }
             last_tag = delivery.delivery_tag;
-            copies.push(self.sender.store(Message::copy_of(&delivery, self.to.clone(), |_| true), deadline));
+            copies.push(
+                self.sender.store(Message::copy_of(&delivery, self.to.clone(), |_| true).into(), deadline),
+            );
         }
         for stored in join_all(copies).await {
             stored?;

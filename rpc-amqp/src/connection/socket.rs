@@ -20,6 +20,7 @@ use tokio::net::TcpStream;
 use tokio_util::compat::{Compat, TokioAsyncReadCompatExt};
 
 use super::address::Address;
+use super::cork::Cork;
 use super::escape::Escaping;
 use crate::errors::{self, ACCESS_REFUSED};
 use crate::topology::Amqp;
@@ -30,6 +31,7 @@ pub(crate) const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Connection {
     pub amqp: Arc<Amqp>,
+    pub cork: Cork,
     socket: Socket,
 }
 
@@ -55,7 +57,8 @@ impl Connection {
         let patience = address.uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
         let dialled = tokio::time::timeout(patience, async {
             let (io, socket) = open_socket(address).await?;
-            Ok(Self { amqp: Amqp::new(log_in(address, io, role).await?), socket })
+            let cork = Cork::default();
+            Ok(Self { amqp: Amqp::new(log_in(address, Box::new(cork.fit(io)), role).await?), cork, socket })
         });
         dialled.await.unwrap_or_else(|_| Err(unreachable(address, format!("no answer in {patience:?}"))))
     }

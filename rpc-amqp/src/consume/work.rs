@@ -207,7 +207,7 @@ impl WorkQueue {
         // Closing the broker ends the channel and so this loop. Leaving any sooner would ack with no copy stored.
         while received.is_held() {
             let deadline = Instant::now() + self.link.settings.timeout;
-            let cause = match to.sender.send(copy.clone(), deadline).await {
+            let cause = match to.sender.send(copy.clone().into(), deadline).await {
                 Ok(Confirm::Stored) => break,
                 Ok(Confirm::Returned) => "that queue is missing".into(),
                 Ok(Confirm::Refused) => "that queue is full or has failed".into(),

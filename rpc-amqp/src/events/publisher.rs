@@ -44,7 +44,7 @@ pub struct Publisher<T> {
 #[must_use = "an event is not published until this is awaited"]
 pub struct Publish {
     destination: Arc<Destination>,
-    message: Result<Message>,
+    message: Result<Arc<Message>>,
 }
 
 struct Destination {
@@ -142,7 +142,8 @@ impl Publish {
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Message) -> Result<()>) -> Self {
-        self.message = self.message.and_then(|mut message| change(&mut message).map(|()| message));
+        self.message =
+            self.message.and_then(|mut message| change(Arc::make_mut(&mut message)).map(|()| message));
         self
     }
 }
@@ -166,7 +167,7 @@ impl IntoFuture for Publish {
 }
 
 impl Destination {
-    fn message(&self, body: Bytes) -> Result<Message> {
+    fn message(&self, body: Bytes) -> Result<Arc<Message>> {
         let properties = BasicProperties::default()
             .with_content_type(JSON.into())
             .with_delivery_mode(PERSISTENT)
@@ -179,19 +180,18 @@ impl Destination {
             message.exchange = self.name.clone();
         }
         message.set_metadata(&outgoing_metadata())?;
-        Ok(message)
+        Ok(Arc::new(message))
     }
 
-    async fn send(&self, message: Message) -> Result<()> {
+    async fn send(&self, message: Arc<Message>) -> Result<()> {
         message::check_table("set of headers", &message.headers)?;
         let deadline = Instant::now() + self.broker.link.settings.timeout;
         if self.is_queue {
             return self.sender.store(message, deadline).await;
         }
-        let key = message.key.clone();
-        self.sender.send(message, deadline).await?.stored_or(|| {
-            let cause =
-                format!("the event is unroutable: no queue is bound for it (routing key {:?})", key.as_str());
+        self.sender.send(message.clone(), deadline).await?.stored_or(|| {
+            let key = message.key.as_str();
+            let cause = format!("the event is unroutable: no queue is bound for it (routing key {key:?})");
             Error::new(ErrorKind::NoProvider, cause)
         })
     }

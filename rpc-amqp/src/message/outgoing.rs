@@ -25,8 +25,8 @@ const MAX_TABLE: usize = 64 << 10;
 pub(crate) struct Message {
     pub exchange: ShortString,
     pub key: ShortString,
-    /// All but the headers. They are large, and a message is moved many times on its way.
-    properties: Box<BasicProperties>,
+    /// All but the headers.
+    properties: BasicProperties,
     pub headers: FieldTable,
     pub body: Bytes,
     /// When the broker is to drop it from its queue.
@@ -43,27 +43,24 @@ impl Message {
 
     /// A message with no headers.
     pub fn bare(key: ShortString, properties: BasicProperties, body: Bytes) -> Self {
-        let properties = Box::new(properties);
         Self { exchange: "".into(), key, properties, headers: FieldTable::default(), body, expires: None }
     }
 
     /// Ends when the message has been written. Its first poll fixes its place on the channel.
-    pub async fn publish(
-        mut self,
+    pub fn publish(
+        &self,
         channel: &Channel,
         options: BasicPublishOptions,
-    ) -> lapin::Result<PublisherConfirm> {
-        let headers = std::mem::take(&mut self.headers);
-        if !headers.inner().is_empty() {
-            self.edit_properties(|properties| properties.with_headers(headers));
+    ) -> impl Future<Output = lapin::Result<PublisherConfirm>> {
+        let mut properties = self.properties.clone();
+        if !self.headers.inner().is_empty() {
+            properties = properties.with_headers(self.headers.clone());
         }
         if let Some(at) = self.expires {
             let left = at.saturating_duration_since(Instant::now()).min(LONGEST_EXPIRY);
-            self.edit_properties(|properties| {
-                properties.with_expiration(left.as_millis().to_string().into())
-            });
+            properties = properties.with_expiration(left.as_millis().to_string().into());
         }
-        channel.basic_publish(self.exchange, self.key, options, &self.body, *self.properties).await
+        channel.basic_publish(self.exchange.clone(), self.key.clone(), options, &self.body, properties)
     }
 
     pub fn id(&self) -> Option<&ShortString> {
@@ -71,7 +68,7 @@ impl Message {
     }
 
     pub fn edit_properties(&mut self, edit: impl FnOnce(BasicProperties) -> BasicProperties) {
-        *self.properties = edit(std::mem::take(&mut self.properties));
+        self.properties = edit(std::mem::take(&mut self.properties));
     }
 
     /// A persistent copy of `delivery` for `queue`, with the headers that `keep` picks. It remembers its first routing

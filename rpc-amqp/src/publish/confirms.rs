@@ -2,13 +2,14 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::future::ready;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use lapin::Channel;
 use lapin::message::Delivery;
-use lapin::{Channel, Confirmation};
 use rpc_core::{Error, ErrorKind, Outcome, Result};
+use rustc_hash::FxHashSet;
 use tokio_util::sync::ReusableBoxFuture;
 
 use crate::errors;
@@ -17,7 +18,8 @@ use crate::message::{MANDATORY, Message, header, number_of};
 /// So many boxes are kept for the next messages. lapin's future is large enough to be slow to allocate.
 const MOST_SPARES: usize = 256;
 
-type Confirming = ReusableBoxFuture<'static, lapin::Result<Confirmation>>;
+/// Gives a confirm, and the returned message that came with it.
+type Confirming = ReusableBoxFuture<'static, lapin::Result<(Confirm, Option<Box<Delivery>>)>>;
 
 /// What the broker said of a message.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,7 +56,8 @@ pub(super) struct Unconfirmed<T> {
     /// The messages that have come back before their turn.
     returned: HashSet<Identity>,
     /// The hashes of the ids that identify an unconfirmed message.
-    ids: HashSet<u64>,
+    ids: FxHashSet<u64>,
+    id_hasher: RandomState,
     spares: Vec<Confirming>,
 }
 
@@ -83,7 +86,8 @@ impl<T> Unconfirmed<T> {
             messages: VecDeque::new(),
             next_sequence: 0,
             returned: HashSet::new(),
-            ids: HashSet::new(),
+            ids: FxHashSet::default(),
+            id_hasher: RandomState::new(),
             spares: Vec::new(),
         })
     }
@@ -97,18 +101,22 @@ impl<T> Unconfirmed<T> {
     }
 
     /// Messages reach the broker in the order of these calls.
-    pub fn publish(&mut self, mut message: Message, kept: T) {
+    pub fn publish(&mut self, mut message: Arc<Message>, kept: T) {
         let (size, channel) = (message.body.len(), self.channel.clone());
-        let identity = match message.id().map(|id| self.ids.hasher().hash_one(id)) {
+        let identity = match message.id().map(|id| self.id_hasher.hash_one(id)) {
             Some(hash) if self.ids.insert(hash) => Identity::Id(hash),
             _ => {
                 self.next_sequence += 1;
-                message.set_number(header::SEQUENCE, self.next_sequence);
+                Arc::make_mut(&mut message).set_number(header::SEQUENCE, self.next_sequence);
                 Identity::Sequence(self.next_sequence)
             }
         };
         let mut confirmation = self.spares.pop().unwrap_or_else(|| Confirming::new(std::future::pending()));
-        confirmation.set(async move { message.publish(&channel, MANDATORY).await?.await });
+        confirmation.set(async move {
+            let confirmation = message.publish(&channel, MANDATORY).await?.await?;
+            let confirm = if confirmation.is_ack() { Confirm::Stored } else { Confirm::Refused };
+            Ok((confirm, confirmation.take_message().map(|returned| Box::new(returned.delivery))))
+        });
         // The first poll queues the frames.
         if let Some(early) = confirmation.get_pin().now_or_never() {
             confirmation.set(ready(early));
@@ -127,10 +135,8 @@ impl<T> Unconfirmed<T> {
             self.spares.push(spare);
         }
         let confirm = match confirmation {
-            Ok(confirmation) => {
-                let confirm = if confirmation.is_ack() { Confirm::Stored } else { Confirm::Refused };
-                let returned = confirmation.take_message();
-                self.returned.extend(returned.and_then(|message| Identity::of(&message, self.ids.hasher())));
+            Ok((confirm, returned)) => {
+                self.returned.extend(returned.and_then(|message| Identity::of(&message, &self.id_hasher)));
                 Ok(confirm)
             }
             Err(error) => Err(channel_error(&error, size)),

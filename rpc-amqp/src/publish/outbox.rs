@@ -4,13 +4,13 @@
 //! budget reorder the callers. Each message belongs to a caller that is still there, which bounds their number.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rpc_core::{Error, Outcome, Result};
 use tokio::sync::{Notify, oneshot};
 
 use super::confirms::Confirm;
-use crate::batching::while_it_grows;
 use crate::message::Message;
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ struct State {
 /// One message and its caller. Whoever removes it from the outbox decides whether it is sent.
 pub(super) struct Job {
     place: u64,
-    pub message: Message,
+    pub message: Arc<Message>,
     /// `Unknown` once it has been sent without an answer.
     pub outcome: Outcome,
     /// Whether the broker has returned it before.
@@ -48,7 +48,7 @@ pub(super) struct Pending<'a> {
 }
 
 impl Outbox {
-    pub fn add(&self, message: Message) -> Result<Pending<'_>> {
+    pub fn add(&self, message: Arc<Message>) -> Result<Pending<'_>> {
         let (caller, confirm) = oneshot::channel();
         let mut state = self.state.lock();
         if let Some(error) = &state.closed {
@@ -79,7 +79,6 @@ impl Outbox {
                 return size;
             }
             self.added.notified().await;
-            while_it_grows(|| self.state.lock().unsent.len()).await;
         }
     }
 

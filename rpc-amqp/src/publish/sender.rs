@@ -40,7 +40,7 @@ impl Sender {
 
     /// Messages are sent in the order in which these futures are first polled. An error's outcome is `NotRun` only if no
     /// queue can have the message.
-    pub async fn send(&self, message: Message, deadline: Instant) -> Result<Confirm> {
+    pub async fn send(&self, message: Arc<Message>, deadline: Instant) -> Result<Confirm> {
         let mut pending = self.outbox.add(message)?;
         if let Ok(Ok(result)) = timeout_at(deadline, &mut pending.confirm).await {
             return result;
@@ -57,10 +57,9 @@ impl Sender {
     }
 
     /// Sends to the queue that the message's key names.
-    pub async fn store(&self, message: Message, deadline: Instant) -> Result<()> {
-        let queue = message.key.clone();
-        let missing =
-            || errors::unavailable(format!("the queue {queue} was deleted just after it was declared"));
-        self.send(message, deadline).await?.stored_or(missing)
+    pub async fn store(&self, message: Arc<Message>, deadline: Instant) -> Result<()> {
+        self.send(message.clone(), deadline).await?.stored_or(|| {
+            errors::unavailable(format!("the queue {} was deleted just after it was declared", message.key))
+        })
     }
 }

@@ -3,16 +3,18 @@
 //! The broker answers a missing exchange, a missing right or an oversized body by closing the channel. So each sender has
 //! a channel of its own, and a body that may be oversized is sent while nothing else is unconfirmed.
 
+use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use rpc_core::{Error, ErrorKind, Outcome, Result};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::confirms::{Confirm, Unconfirmed};
 use super::outbox::{Job, Outbox};
-use crate::connection::Link;
+use crate::connection::{Cork, Link};
 use crate::declare::Declarer;
 use crate::message::LARGE;
 use crate::settings::UNCONFIRMED_BYTES;
@@ -20,6 +22,9 @@ use crate::supervisor::Backoff;
 
 /// What the smallest message counts as, which bounds the number of unconfirmed ones too.
 const LEAST_COST: usize = 16 << 10;
+
+/// The most messages that are held back for one write.
+const LONGEST_RUN: usize = 32;
 
 /// While a quorum queue elects a leader, it refuses messages from channels that have not used it before, just as a full
 /// queue would. They are sent again for this long, which is enough for one vote.
@@ -37,6 +42,9 @@ pub(crate) enum Target {
     /// A queue, which is also declared when a message finds it missing.
     Queue(Arc<Declarer>),
 }
+
+/// The size of the oldest message, which may now be sent, and its share of the link's budget.
+type Turn = (usize, OwnedSemaphorePermit);
 
 /// A message keeps its share of the link's budget until the broker answers, even if its caller has left, since it is in
 /// memory until then.
@@ -74,7 +82,7 @@ impl Writer {
         loop {
             self.outbox.next_size().await;
             let result = match self.open().await {
-                Ok(channel) => self.write(channel).await,
+                Ok((channel, cork)) => self.write(channel, &cork).await,
                 Err(error) => Err(error),
             };
             match result {
@@ -84,7 +92,7 @@ impl Writer {
         }
     }
 
-    async fn open(&mut self) -> Result<Channel> {
+    async fn open(&mut self) -> Result<(Channel, Cork)> {
         let just_back = self.link.writable().await?.is_back_within(SLOW_ELECTION);
         self.declare_error = None;
         let may_resend_refused = match &self.target {
@@ -105,11 +113,12 @@ impl Writer {
             let patience = if just_back { SLOW_ELECTION } else { ELECTION };
             self.resend_refused_until.get_or_insert(Instant::now() + patience);
         }
-        Channel::open(self.link.writable().await?.publishing.channel().await?).await
+        let connection = &self.link.writable().await?.publishing;
+        Ok((Channel::open(connection.channel().await?).await?, connection.cork.clone()))
     }
 
     /// Publishes until the channel has to be replaced, and every message on it has been answered.
-    async fn write(&mut self, mut channel: Channel) -> Result<()> {
+    async fn write(&mut self, mut channel: Channel, cork: &Cork) -> Result<()> {
         // The largest body that is known to be within the broker's limit.
         let mut safe_size = LARGE;
         let mut ended = None;
@@ -129,22 +138,35 @@ impl Writer {
                 next = self.next_to_send(), if ended.is_none() && !wait_for_confirms => match next {
                     Err(error) => ended = Some(Err(error)),
                     Ok(_) if !channel.is_open() => ended = Some(Ok(())),
-                    Ok((size, budget)) => {
-                        wait_for_confirms = size > safe_size;
-                        if (size <= safe_size || channel.is_empty())
-                            && let Some(job) = self.outbox.take(size)
-                        {
-                            channel.publish(job.message.clone(), (job, budget));
-                        }
-                    }
+                    Ok(turn) => wait_for_confirms = cork.during(|| self.send_run(&mut channel, turn, safe_size)),
                 },
                 else => return ended.unwrap_or(Ok(())),
             }
         }
     }
 
-    /// Waits until the oldest message may be sent. Returns its size and its share of the budget.
-    async fn next_to_send(&self) -> Result<(usize, OwnedSemaphorePermit)> {
+    /// Sends the oldest message, and the next ones that need no wait. Returns whether the last was over `safe_size`.
+    fn send_run(&self, channel: &mut Channel, first: Turn, safe_size: usize) -> bool {
+        let next = || self.outbox.peek_size().and_then(|_| self.next_to_send().now_or_never()?.ok());
+        for (size, budget) in iter::once(first).chain(iter::from_fn(next)).take(LONGEST_RUN) {
+            if !channel.is_open() {
+                break;
+            }
+            if (size <= safe_size || channel.is_empty())
+                && let Some(job) = self.outbox.take(size)
+            {
+                channel.publish(job.message.clone(), (job, budget));
+            }
+            // A large message fills its own writes.
+            if size > LEAST_COST {
+                return size > safe_size;
+            }
+        }
+        false
+    }
+
+    /// Waits until the oldest message may be sent.
+    async fn next_to_send(&self) -> Result<Turn> {
         let size = self.outbox.next_size().await;
         let cost = size.clamp(LEAST_COST, UNCONFIRMED_BYTES) as u32;
         let budget = self.link.unconfirmed.clone().acquire_many_owned(cost).await;

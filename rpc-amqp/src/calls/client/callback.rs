@@ -127,7 +127,7 @@ impl Callback {
         let deadline = pack.deadline().unwrap_or_else(|| Instant::now() + self.link.settings.timeout);
         let (sender, calls) = (Sender::new(&self.link, Target::Anywhere), self.calls.clone());
         self.link.spawn(async move {
-            let confirm = sender.send(message, deadline).await;
+            let confirm = sender.send(message.into(), deadline).await;
             if let Err(error) = confirm.and_then(|confirm| confirm.stored_or(|| unserved(&pack.queue))) {
                 calls.fail(&pack.entries, &error);
             }

@@ -86,7 +86,7 @@ impl Route {
         message.set_text(header::METHOD, attempt.method);
         message.set_number(header::QUEUED_AT, queued_at());
         let start = || Sender::new(&self.link, Target::Queue(self.queues.oneway().into()));
-        self.oneway.get_or_init(start).store(message, deadline).await
+        self.oneway.get_or_init(start).store(message.into(), deadline).await
     }
 
     /// The queue on which a provider was seen a moment ago.

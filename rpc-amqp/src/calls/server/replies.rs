@@ -72,7 +72,7 @@ impl Replies {
             }
         };
         let sender = Sender::new(&self.link, Target::Anywhere);
-        match Box::pin(sender.send(large, Instant::now() + timeout)).await {
+        match Box::pin(sender.send(large.into(), Instant::now() + timeout)).await {
             Err(error) if error.kind() == ErrorKind::TooLarge => Err(error),
             _ => Ok(()),
         }
@@ -119,5 +119,5 @@ async fn publish(channel: &Channel, replies: Vec<Reply>) {
     }
     messages.extend(Pack::gather(packable).iter().map(packed));
     // A reply to a caller that has gone is dropped by the broker.
-    join_all(messages.into_iter().map(|message| message.publish(channel, Default::default()))).await;
+    join_all(messages.iter().map(|message| message.publish(channel, Default::default()))).await;
 }
