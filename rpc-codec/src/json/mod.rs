@@ -22,7 +22,7 @@ pub(crate) const NUMBER: &str = "$serde_json::private::Number";
 /// Checks the whole input at once, which is faster than checking each string in it.
 #[inline]
 pub(crate) fn text(input: &[u8]) -> Result<&str> {
-    str::from_utf8(input).map_err(|_| CodecError::new("the JSON is not valid UTF-8"))
+    smoothutf8::from_utf8(input).ok_or_else(|| CodecError::new("the JSON is not valid UTF-8"))
 }
 
 #[inline]

@@ -1,6 +1,5 @@
 //! The provider's own port: accepts connections, and closes those that are idle or too slow.
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::{Arc, LazyLock};
@@ -102,13 +101,7 @@ pub async fn serve(io: Box<dyn Io>, peer: Peer, host: &Host, service: HttpServic
     let peer = Arc::new(peer);
     let handler = hyper::service::service_fn({
         let peer = peer.clone();
-        move |request| {
-            let (service, peer) = (service.clone(), peer.clone());
-            async move {
-                let _busy = peer.busy();
-                Ok::<_, Infallible>(service.handle(request, Some(peer.clone())).await)
-            }
-        }
+        move |request| service.clone().handle(request, Some(peer.clone()))
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     let crowded = host.connections.count() > WITH_LARGE_BUFFERS;

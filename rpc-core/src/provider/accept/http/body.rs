@@ -108,12 +108,12 @@ where
 
 /// Reads what is left of a request that was answered early. Closing on a client that is still sending resets the
 /// connection, and the client would never see the answer.
-pub fn discard<B>(host: &Host, request: Request<Option<B>>, response: &mut Response<ResponseBody>)
+pub fn discard<B>(host: &Host, request: &mut Request<Option<B>>, response: &mut Response<ResponseBody>)
 where
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
 {
+    let Some(body) = request.body_mut().take().filter(|body| !body.is_end_stream()) else { return };
     let asks_first = request.version() < Version::HTTP_2 && request.headers().contains_key(EXPECT);
-    let Some(body) = request.into_body().filter(|body| !body.is_end_stream()) else { return };
     let (sent, head_written) = tokio::sync::oneshot::channel();
     if asks_first {
         // Reading before the answer is out would send `100 Continue`. The client may then send its body or not, so

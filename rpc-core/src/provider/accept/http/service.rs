@@ -68,34 +68,61 @@ impl HttpService {
     }
 
     /// `peer` is the connection, if the provider's own listener accepted it.
-    pub(in crate::provider) async fn handle<B>(
+    pub(in crate::provider) fn handle<B>(
         self,
         request: Request<B>,
+        peer: Option<Arc<Peer>>,
+    ) -> impl Future<Output = Result<Response<ResponseBody>, Infallible>>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
+        // The body is taken out once it has been read. The request is large, so the future holds it once and lends it.
+        let mut request = request.map(Some);
+        async move {
+            let _busy = peer.as_deref().map(Peer::busy);
+            Ok(match self.0.frontends.iter().find(|frontend| frontend.takes(request.headers())) {
+                Some(frontend) => self.pass_to(&**frontend, &mut request, peer.clone()).await,
+                None => self.answer(&mut request, peer.clone()).await,
+            })
+        }
+    }
+
+    async fn pass_to<B>(
+        &self,
+        frontend: &dyn Frontend,
+        request: &mut Request<Option<B>>,
         peer: Option<Arc<Peer>>,
     ) -> Response<ResponseBody>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
-        if let Some(frontend) = self.0.frontends.iter().find(|frontend| frontend.takes(request.headers())) {
-            let mut request = request.map(|body| body.map_err(Into::into).boxed_unsync());
-            let is_public = frontend.is_public(request.uri().path());
-            let caller = if is_public {
-                Err(Error::new(ErrorKind::Unauthenticated, "a public path takes no credential"))
-            } else {
-                self.authenticate(&request, peer.as_deref(), false)
-            };
-            let exchange = Exchange::new(self.0.host.clone(), peer, caller, request.headers_mut());
-            let mut response = frontend.answer(request, exchange).await;
-            // A client learns whom it has reached from its health check.
-            if is_public {
-                response.headers_mut().insert(&INSTANCE, self.0.instance.clone());
-            }
-            return response;
+        let is_public = frontend.is_public(request.uri().path());
+        let caller = if is_public {
+            Err(Error::new(ErrorKind::Unauthenticated, "a public path takes no credential"))
+        } else {
+            self.authenticate(request, peer.as_deref(), false)
+        };
+        let exchange = Exchange::new(self.0.host.clone(), peer, caller, request.headers_mut());
+        let boxed =
+            |body: Option<B>| body.map(|body| body.map_err(Into::into).boxed_unsync()).unwrap_or_default();
+        let mut response = frontend.answer(std::mem::take(request).map(boxed), exchange).await;
+        // A client learns whom it has reached from its health check.
+        if is_public {
+            response.headers_mut().insert(&INSTANCE, self.0.instance.clone());
         }
+        response
+    }
+
+    async fn answer<B>(
+        &self,
+        request: &mut Request<Option<B>>,
+        peer: Option<Arc<Peer>>,
+    ) -> Response<ResponseBody>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
         let http1 = request.version() < http::Version::HTTP_2;
-        // The body is taken out once it has been read.
-        let mut request = request.map(Some);
-        let mut response = self.route(&mut request, peer).await.unwrap_or_else(|error| {
+        let mut response = self.route(request, peer).await.unwrap_or_else(|error| {
             response::json_reply(keyed_reply(request.headers().contains_key(KEY_HEADER), refuse(error)))
         });
         body::discard(&self.0.host, request, &mut response);
@@ -246,8 +273,7 @@ where
     type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
 
     fn call(&self, request: Request<B>) -> Self::Future {
-        let handling = self.clone().handle(request.map(Box::pin), None);
-        Box::pin(async move { Ok(handling.await) })
+        Box::pin(self.clone().handle(request.map(Box::pin), None))
     }
 }
 
