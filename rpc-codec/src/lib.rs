@@ -55,6 +55,7 @@ pub use value_type::ValueType;
 /// How values are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[repr(usize)] // A one-byte field makes every move of a payload piecewise.
 pub enum Codec {
     /// MessagePack with field and variant names. It works between different builds of a contract.
     Named,

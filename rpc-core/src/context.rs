@@ -88,6 +88,7 @@ pub(crate) struct IdempotencyKey {
 
 /// Names one call, and stays the same across its retries. It displays as 32 hexadecimal digits.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(align(8))]
 pub struct CallId(pub(crate) [u8; 16]);
 
 impl Context {
