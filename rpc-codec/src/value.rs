@@ -110,7 +110,8 @@ impl Value {
         &self.0
     }
 
-    /// The text of a `String` that is not shared, and so needs no second check.
+    /// The text of a `String` that is not shared, and so needs no second check. Protobuf writes it faster than
+    /// it does [`as_blob`](Self::as_blob).
     #[cfg(feature = "protobuf")]
     #[inline]
     pub(crate) fn as_str(&self) -> Option<&str> {

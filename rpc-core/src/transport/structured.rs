@@ -266,7 +266,8 @@ impl Formatted {
     fn chunks(self, part: Part, mut source: ItemSource) -> impl Stream<Item = Result<Bytes>> {
         // The items before the end go out first.
         let mut end = None;
-        // A chunk gets the room that the last one needed, since growing it would copy every item again.
+        // A chunk gets the room that the last one needed, since growing it would copy every item again. A sixteenth
+        // more is for the item that overfills it.
         let mut room = 0;
         stream::poll_fn(move |cx| {
             let (mut chunk, mut has_items) = (Vec::new(), false);
