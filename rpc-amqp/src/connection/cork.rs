@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::io::AsyncWrite;
 use tokio_util::io::InspectWriter;
 
-/// The thread also reads and sends heartbeats, so it does not wait for a publisher that has lost its core.
+/// The longest pause after one write. The thread has the whole connection to serve, and a publisher may lose its core.
 const LONGEST_WAIT: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Default)]

@@ -3,11 +3,9 @@
 //! The broker answers a missing exchange, a missing right or an oversized body by closing the channel. So each sender has
 //! a channel of its own, and a body that may be oversized is sent while nothing else is unconfirmed.
 
-use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use rpc_core::{Error, ErrorKind, Outcome, Result};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
@@ -22,6 +20,7 @@ use crate::supervisor::Backoff;
 
 /// What the smallest message counts as, which bounds the number of unconfirmed ones too.
 const LEAST_COST: usize = 16 << 10;
+const _: () = assert!(LEAST_COST <= LARGE, "a small message is never over the broker's limit");
 
 /// The most messages that are held back for one write.
 const LONGEST_RUN: usize = 32;
@@ -138,31 +137,35 @@ impl Writer {
                 next = self.next_to_send(), if ended.is_none() && !wait_for_confirms => match next {
                     Err(error) => ended = Some(Err(error)),
                     Ok(_) if !channel.is_open() => ended = Some(Ok(())),
-                    Ok(turn) => wait_for_confirms = cork.during(|| self.send_run(&mut channel, turn, safe_size)),
+                    Ok(turn @ (..=LEAST_COST, _)) => cork.during(|| self.send_run(&mut channel, turn)),
+                    Ok((size, budget)) => {
+                        wait_for_confirms = size > safe_size;
+                        if size <= safe_size || channel.is_empty() {
+                            self.send(&mut channel, (size, budget));
+                        }
+                    }
                 },
                 else => return ended.unwrap_or(Ok(())),
             }
         }
     }
 
-    /// Sends the oldest message, and the next ones that need no wait. Returns whether the last was over `safe_size`.
-    fn send_run(&self, channel: &mut Channel, first: Turn, safe_size: usize) -> bool {
-        let next = || self.outbox.peek_size().and_then(|_| self.next_to_send().now_or_never()?.ok());
-        for (size, budget) in iter::once(first).chain(iter::from_fn(next)).take(LONGEST_RUN) {
-            if !channel.is_open() {
-                break;
-            }
-            if (size <= safe_size || channel.is_empty())
-                && let Some(job) = self.outbox.take(size)
-            {
-                channel.publish(job.message.clone(), (job, budget));
-            }
-            // A large message fills its own writes.
-            if size > LEAST_COST {
-                return size > safe_size;
+    /// Sends a small message, and those behind it that are small too and have room. One look at the link serves them all.
+    fn send_run(&self, channel: &mut Channel, first: Turn) {
+        self.send(channel, first);
+        for _ in 1..LONGEST_RUN {
+            let Some(size @ ..=LEAST_COST) = self.outbox.peek_size() else { return };
+            match self.link.unconfirmed.clone().try_acquire_many_owned(LEAST_COST as u32) {
+                Ok(budget) if channel.is_open() => self.send(channel, (size, budget)),
+                _ => return,
             }
         }
-        false
+    }
+
+    fn send(&self, channel: &mut Channel, (size, budget): Turn) {
+        if let Some(job) = self.outbox.take(size) {
+            channel.publish(job.message.clone(), (job, budget));
+        }
     }
 
     /// Waits until the oldest message may be sent.
