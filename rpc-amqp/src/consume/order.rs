@@ -36,6 +36,9 @@ struct State {
     /// The turns that have not ended. The first is the current one.
     turns: BTreeMap<u64, Arc<Notify>>,
     score: u32,
+    /// How many bodies are being decoded, and how long all the earlier ones took.
+    decoding: usize,
+    decoded_for: Duration,
 }
 
 /// A delivery's place in the order. Dropping it gives the place up. The default has no place, and never waits.
@@ -46,6 +49,12 @@ struct Place {
     order: Arc<StartOrder>,
     number: u64,
     called: Arc<Notify>,
+}
+
+/// Counts a body as being decoded, even if that ends in a panic.
+struct Decoding<'a> {
+    order: &'a StartOrder,
+    began: Instant,
 }
 
 impl StartOrder {
@@ -66,6 +75,13 @@ impl StartOrder {
 
     fn current(&self) -> Option<u64> {
         self.state.lock().turns.first_key_value().map(|(&number, _)| number)
+    }
+
+    /// Whether decoding has taken much of the time since `decoded_for` was `before`. Any body's may have kept the current
+    /// turn from its thread.
+    fn was_decoding(&self, before: Duration) -> bool {
+        let state = self.state.lock();
+        state.decoding > 0 || state.decoded_for - before > LONGEST_TURN / 4
     }
 
     fn end(&self, number: u64) {
@@ -89,10 +105,21 @@ impl Turn {
     pub async fn wait(&self) {
         let Some(Place { order, number, called }) = &self.0 else { return };
         while let Some(current) = order.current().filter(|current| current < number) {
-            if timeout(LONGEST_TURN, called.notified()).await.is_err() && order.current() == Some(current) {
+            let before = order.state.lock().decoded_for;
+            let is_late = timeout(LONGEST_TURN, called.notified()).await.is_err();
+            if is_late && order.current() == Some(current) && !order.was_decoding(before) {
                 order.end(current);
             }
         }
+    }
+
+    /// Runs `decode`. However long that takes, no turn is passed over for it.
+    pub fn decode<T>(&self, decode: impl FnOnce() -> T) -> T {
+        let _decoding = self.0.as_ref().map(|Place { order, .. }| {
+            order.state.lock().decoding += 1;
+            Decoding { order, began: Instant::now() }
+        });
+        decode()
     }
 
     /// Waits for the turn, and runs `handler`.
@@ -116,6 +143,14 @@ impl Turn {
             Poll::Ready(output) => output,
             Poll::Pending => handler.await,
         }
+    }
+}
+
+impl Drop for Decoding<'_> {
+    fn drop(&mut self) {
+        let (took, mut state) = (self.began.elapsed(), self.order.state.lock());
+        state.decoding -= 1;
+        state.decoded_for += took;
     }
 }
 

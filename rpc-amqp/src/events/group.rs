@@ -52,7 +52,7 @@ impl Group {
             turn.wait().await;
         }
         let attempt = AssertUnwindSafe(async {
-            let event = match Event::read(delivery, link.settings.max_message_size) {
+            let event = match turn.decode(|| Event::read(delivery, link.settings.max_message_size)) {
                 Ok(event) => event,
                 Err(error) => return Verdict::Dead(error.message().into()),
             };

@@ -31,6 +31,36 @@ async fn events_are_queued_as_they_are_first_polled_and_start_in_that_order() {
     assert_eq!(started.reach(300).await, Vec::from_iter(0..300));
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_event_that_takes_long_to_decode_keeps_its_place() {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    #[serde(from = "u32")]
+    struct Slow(u32);
+
+    impl From<u32> for Slow {
+        fn from(number: u32) -> Self {
+            if number == 3 {
+                // The runtime's timers go on meanwhile.
+                tokio::task::block_in_place(|| std::thread::sleep(ms(500)));
+            }
+            Self(number)
+        }
+    }
+
+    let (_rabbit, broker) = setup().await;
+    let queue = Queue::new("q");
+    let publisher = broker.queue_publisher(&queue).await.unwrap();
+    try_join_all((0..20u32).map(|number| publisher.publish(number).into_future())).await.unwrap();
+    let started = Probe::default();
+    let noting = started.clone();
+    let note = move |event: Event<Slow>| {
+        noting.note(event.body.0);
+        async { OK }
+    };
+    let _subscription = broker.subscribe(&queue, note).await.unwrap();
+    assert_eq!(started.reach(20).await, Vec::from_iter(0..20));
+}
+
 #[tokio::test]
 async fn events_that_are_sent_again_after_a_lost_connection_keep_their_order() {
     let rabbit = test_support::rabbitmq::shared().await;
