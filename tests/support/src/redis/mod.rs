@@ -91,7 +91,12 @@ impl Redis {
 
     /// One field of `INFO`, such as `role` or `connected_clients`.
     pub async fn info(&self, field: &str) -> Option<String> {
-        let info: String = self.query(&["INFO", "everything"]).await;
+        let command = ["INFO", "everything"];
+        let info: String = match within("Redis to answer", self.try_query(&command)).await {
+            Ok(info) => info,
+            // A sentinel closes every client's connection to a server whose role it changes.
+            Err(_) => self.query(&command).await,
+        };
         info.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned()))
     }
 
