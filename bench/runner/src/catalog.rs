@@ -221,6 +221,7 @@ fn broker() -> Vec<Row> {
 
 fn untuned() -> Vec<Row> {
     let row = |id, title, callers, work| compared(Row::new(id, title, callers, work).peers(&["tarpc"]));
+    let streams = |id, title, callers| compared(Row::new(id, title, callers, Work::Stream(10)).peers(TONIC));
     vec![
         row("fields", "128 callers, 16 structs of 32 small fields", 128, Work::Fields(16)),
         row("nested", "128 callers, an enum nested 40 deep", 128, Work::Nested(40)),
@@ -231,6 +232,8 @@ fn untuned() -> Vec<Row> {
         row("sleep", "1,024 callers, a handler that sleeps 1 ms", 1024, Work::Sleep(1000)),
         row("burn", "128 callers, a handler that computes for 50 µs", 128, Work::Burn(50)),
         Row { connections: 1000, ..row("connections", "1,000 connections, a caller each, 64 B", 1000, TEXT) },
+        streams("short-stream", "1 caller, a stream of ten 64 B items", 1),
+        streams("short-streams", "128 callers, a stream of ten 64 B items", 128),
         row("tenfold-callers", "1,280 callers, 64 B", 1280, TEXT),
         row("tenfold-text", "128 callers, 640 B", 128, Work::Text(10 * SMALL)),
         row("tenfold-order", "128 callers, an order of 200 lines", 128, Work::Order(200)),

@@ -59,6 +59,8 @@ pub enum Flush {
     Batched { calls: usize, now: Instant },
     /// As `Batched`, but the writer task is not woken: the sender promises to call [`Outbox::flush`].
     Held { calls: usize, now: Instant },
+    /// Whoever writes the sender's next frame, which it promises to queue at once.
+    WithNext,
 }
 
 struct State {
@@ -112,7 +114,7 @@ impl Outbox {
         }
         let write_now = match flush {
             Flush::Now => true,
-            Flush::Later => false,
+            Flush::Later | Flush::WithNext => false,
             Flush::Batched { calls, now } | Flush::Held { calls, now } => {
                 matches!(ticket, Ticket::Large(_)) || state.completes_batch(calls, now)
             }
@@ -120,7 +122,7 @@ impl Outbox {
         self.publish_fullness(&state);
         if write_now {
             self.write_in_place(state);
-        } else if !matches!(flush, Flush::Held { .. }) {
+        } else if !matches!(flush, Flush::Held { .. } | Flush::WithNext) {
             wake_writer(state);
         }
         ticket

@@ -62,6 +62,11 @@ impl RecvWindow {
         self.buffered
     }
 
+    /// Whether no other stream shares the budget. The connection's table of streams holds it too.
+    pub fn is_alone(&self) -> bool {
+        Arc::strong_count(&self.budget) <= 2
+    }
+
     /// The credit to give before the reader has asked for anything.
     pub fn open(&mut self) -> usize {
         if self.budget.promised.load(Relaxed) < BUDGET_FOR_UNREAD {

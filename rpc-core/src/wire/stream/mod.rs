@@ -9,6 +9,8 @@ mod items_out;
 mod recv;
 mod send;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use credit::DEFAULT_WINDOW;
 pub use items_in::{Decoder, ItemReader, ReceivedItems};

@@ -36,12 +36,15 @@ impl RecvStream {
         }
     }
 
-    /// Gives a reply stream its first credit. The frame can share a write with the call.
-    pub fn open_reply(&self) {
+    /// Has `send_call` queue the call that opens this reply stream, and follows it with the first credit in the same write.
+    pub fn open_reply<T>(&self, flush: Flush, send_call: impl FnOnce(Flush) -> T) -> T {
         let credit = self.state.lock().window.open();
-        if credit > 0 {
-            self.grant(credit, Flush::Later);
+        if credit == 0 {
+            return send_call(flush);
         }
+        let sent = send_call(Flush::WithNext);
+        self.grant(credit, flush);
+        sent
     }
 
     /// Tells the caller that its argument stream may start. With the `credit` option an empty grant says that too.
@@ -123,10 +126,12 @@ impl RecvStream {
                 (Poll::Pending, state.window.on_starved())
             }
         };
+        // A reader that always has items may not let the writer task run for a long time. One that is about to wait does,
+        // and then other streams' grants can share the write.
+        let flush = if polled.is_ready() || state.window.is_alone() { Flush::Now } else { Flush::Later };
         drop(state);
         if credit > 0 {
-            // A reader that always has items may not let the writer task run for a long time.
-            self.grant(credit, Flush::Now);
+            self.grant(credit, flush);
         }
         polled
     }

@@ -98,7 +98,7 @@ impl Mux {
         poll_fn(move |cx| match &mut open {
             Some(call) => call.poll_reply(cx).map_ok(|reply| (reply, None)),
             None => {
-                open = Some(self.send(request, codec, cx.waker(), |_| ())?.0);
+                open = Some(self.send(request, codec, cx.waker(), |_| None)?.0);
                 Poll::Pending
             }
         })
@@ -111,13 +111,12 @@ impl Mux {
         codec: Codec,
     ) -> Result<(Reply<Encoded>, Option<Box<ItemReader>>)> {
         let (expects, mut streams) = (request.target().expects, None);
-        let open_streams =
-            |id| streams = Some(OpenStreams::new(&self.0, id, expects.takes_stream, expects.sends_stream));
+        let open_streams = |id| {
+            let open = OpenStreams::new(&self.0, id, expects.takes_stream, expects.sends_stream);
+            streams.insert(open).replies.clone().filter(|_| self.0.options.credit)
+        };
         let (mut call, codec) = self.send(request, codec, Waker::noop(), open_streams)?;
         let mut streams = streams.expect("a call that was sent has an id");
-        if let Some(replies) = streams.replies.as_ref().filter(|_| self.0.options.credit) {
-            replies.open_reply();
-        }
 
         // The argument stream is left alone until the provider's first credit says that the handler has begun.
         let reply = async {
@@ -146,27 +145,31 @@ impl Mux {
         }
     }
 
-    /// Queues the call, whose reply will wake `waker`. `before_sending` gets its id. Also gives the codec that the
-    /// arguments took.
+    /// Queues the call, whose reply will wake `waker`. Also gives the codec that the arguments took. `open_streams` gets
+    /// the call's id, and gives the reply stream if that needs credit to start.
     #[inline(always)]
     fn send<'a, 'r: 'a>(
         &'a self,
         request: &mut Request<'r>,
         codec: Codec,
         waker: &Waker,
-        before_sending: impl FnOnce(u32),
+        open_streams: impl FnOnce(u32) -> Option<Arc<RecvStream>>,
     ) -> Result<(OpenCall<'a>, Codec)> {
         let connection = &*self.0;
         let payload = request.encode(codec)?;
         let (head, codec) = (request.begin()?, payload.codec());
         let (id, address, calls) =
             self.register(request, waker).map_err(|error| error.with_outcome(Outcome::NotRun))?;
-        before_sending(id);
+        let replies = open_streams(id);
 
         let head = |out: &mut Vec<u8>| head.write(address, codec, out);
         let message =
             Message { kind: Kind::Call, id, head, payload: Some(payload), hold: None, expires: None };
-        let ticket = connection.outbox.send(message, Flush::Batched { calls, now: request.now });
+        let flush = Flush::Batched { calls, now: request.now };
+        let ticket = match replies {
+            Some(replies) => replies.open_reply(flush, |flush| connection.outbox.send(message, flush)),
+            None => connection.outbox.send(message, flush),
+        };
         let (delivery, may_move) = (request.delivery, request.method.idempotent);
         Ok((OpenCall { connection, delivery, id, ticket, may_move, stalled: None, replied: false }, codec))
     }
