@@ -50,6 +50,8 @@ pub struct Tls {
 pub enum Work {
     /// An ASCII `String` of this many bytes.
     Text(usize),
+    /// The same, through an async function's layer on each side.
+    Layered(usize),
     /// A `String` of about this many bytes, in several scripts.
     Unicode(usize),
     /// A `Bytes` of this length.

@@ -232,6 +232,15 @@ fn untuned() -> Vec<Row> {
         row("sleep", "1,024 callers, a handler that sleeps 1 ms", 1024, Work::Sleep(1000)),
         row("burn", "128 callers, a handler that computes for 50 µs", 128, Work::Burn(50)),
         Row { connections: 1000, ..row("connections", "1,000 connections, a caller each, 64 B", 1000, TEXT) },
+        compared(
+            Row::new(
+                "layers",
+                "128 callers, 64 B, a layer on each side (tarpc with none)",
+                128,
+                Work::Layered(SMALL),
+            )
+            .with("tarpc", Role::Peer, TEXT),
+        ),
         streams("short-stream", "1 caller, a stream of ten 64 B items", 1),
         streams("short-streams", "128 callers, a stream of ten 64 B items", 128),
         row("tenfold-callers", "1,280 callers, 64 B", 1280, TEXT),

@@ -12,7 +12,7 @@ use super::call::{CallOptions, Proxy, Route, Settings, Stub};
 use super::link::Endpoints;
 use super::routing::{Policy, Service, Source};
 use crate::Result;
-use crate::middleware::Next;
+use crate::middleware::Stack;
 
 /// Makes proxies. It is cheap to clone, and its proxies share their connections and outlive it.
 ///
@@ -32,8 +32,8 @@ pub(super) struct Shared {
     /// For a service that has no entry in `sources`.
     pub source: Option<Source>,
     pub sources: HashMap<String, Source>,
-    pub layers: Option<Next>,
-    pub service_layers: HashMap<String, Next>,
+    pub layers: Option<Stack>,
+    pub service_layers: HashMap<String, Stack>,
     /// Without the timeout, which yields to a trait's.
     pub options: CallOptions,
     pub timeout: Duration,

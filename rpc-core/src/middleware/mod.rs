@@ -22,7 +22,8 @@
 
 mod message;
 mod next;
+mod shared;
 
 pub use message::{Request, Response};
-pub(crate) use next::Layers;
 pub use next::{FromFn, Middleware, Next, from_fn};
+pub(crate) use next::{Layers, Stack};

@@ -15,9 +15,10 @@ use super::retry;
 use super::route::Route;
 use super::scope::Scope;
 use super::state::Call;
+use crate::boxed::pinned_with;
 use crate::client::link::{self, ArgumentStream, Arguments};
 use crate::context::Head;
-use crate::middleware::{Next, Request, Response};
+use crate::middleware::{Request, Response, Stack};
 use crate::{Context, Result};
 
 /// All of a call, owned, because a layer may move the rest of the path to another task.
@@ -28,53 +29,50 @@ pub struct LayeredCall {
     pub arguments: Arguments,
     pub stream: Option<Arc<ArgumentStream>>,
     pub span: Span,
-    pub progress: Arc<Progress>,
+    pub progress: Progress,
     pub start: Instant,
+    /// The layers may move it.
+    pub deadline: Mutex<Instant>,
     /// The context in which the call was made.
     pub context: Context,
 }
 
 impl LayeredCall {
     /// The deadline is outside the layers, so that time spent waiting in one counts.
-    pub async fn run(self, head: Head, deadline: Instant) -> Result<link::Response> {
-        let (route, progress, stream) = (self.route.clone(), self.progress.clone(), self.stream.clone());
-        let (start, target) = (self.start, route.method(self.number).remote.target().clone());
-        let deadline = Arc::new(Mutex::new(deadline));
-        let request = Request::new(target, head, {
-            let deadline = deadline.clone();
-            move |head| self.below_layers(head, deadline)
-        });
-
-        let layers =
-            pin!(Scope::around_layers(async { Next::run_all(&route.settings.layers, request).await }));
-        let runtime = runtime::Handle::current().id();
-        let limit = Deadline { runtime, start, stream: stream.as_ref(), progress: &progress };
-        let (metadata, body) = limit.enforce(|| *deadline.lock(), layers).await?.open()?;
+    pub async fn run(self: &Arc<Self>, head: Head) -> Result<link::Response> {
+        let (call, target) = (self.clone(), self.route.method(self.number).remote.target().clone());
+        let layers = pin!(Scope::around_layers(|| {
+            let request = Request::new(target, head, |head| call.below_layers(head));
+            Stack::run_all(&self.route.settings.layers, request)
+        }));
+        let (metadata, body) = self.limit().enforce(|| *self.deadline.lock(), layers).await?.open()?;
         Ok(link::Response { metadata, body })
     }
 
-    async fn below_layers(
-        mut self,
-        mut head: Head,
-        shared_deadline: Arc<Mutex<Instant>>,
-    ) -> Result<Response> {
+    fn limit(&self) -> Deadline<'_> {
+        let runtime = runtime::Handle::current().id();
+        Deadline { runtime, start: self.start, stream: self.stream.as_ref(), progress: &self.progress }
+    }
+
+    async fn below_layers(self: Arc<Self>, mut head: Head) -> Result<Response> {
         let (scope, method) = (Scope::current(), self.route.method(self.number));
-        if let Some(added) = scope.added_by_layers() {
-            self.options = added.over(&self.options);
+        let merged = scope.added_by_layers().map(|added| {
             head.metadata.merge(added.metadata.entries());
-        }
-        let timeout = method.timeout(&self.route);
-        head.deadline = Some(deadline_of(self.start, &self.options, timeout, &self.context));
+            Box::new(added.over(&self.options))
+        });
+        let options = merged.as_deref().unwrap_or(&self.options);
+        head.deadline = Some(deadline_of(self.start, options, method.timeout(&self.route), &self.context));
         head.adopt(&Context::current(), &self.context);
         let deadline = head.deadline.unwrap_or(self.start);
-        *shared_deadline.lock() = deadline;
+        *self.deadline.lock() = deadline;
 
-        let (runtime, stream, progress) =
-            (runtime::Handle::current().id(), self.stream.as_ref(), &*self.progress);
+        // On a task of its own, the deadline outside the layers would not stop this.
+        let limit = self.limit();
+        let Deadline { runtime, stream, progress, .. } = limit;
         let call = Call {
             route: &self.route,
             method,
-            options: &self.options,
+            options,
             head: &head,
             arguments: &self.arguments,
             stream,
@@ -84,14 +82,12 @@ impl LayeredCall {
             began: Instant::now(),
             deadline,
         };
-        // On a task of its own, the deadline outside the layers would not stop this.
-        let limit = Deadline { runtime, start: self.start, stream, progress };
-        let result =
-            limit.enforce(|| deadline, pin!(retry::run(&call))).await.map(|success| success.response);
+        let result = limit.enforce(|| deadline, pinned_with(|| retry::run(&call)).as_mut()).await;
+        let result = result.map(|success| success.response);
         if let Some(info) = scope.info {
             *info.lock() = progress.info(result.as_ref());
         }
-        let link::Response { metadata, body } = result.map_err(|error| self.options.with_doubt(error))?;
+        let link::Response { metadata, body } = result.map_err(|error| options.with_doubt(error))?;
         Ok(Response::new(metadata, body.failure().map(|failure| failure.kind), body))
     }
 }

@@ -92,25 +92,21 @@ pub fn run(
                 }
             }
         } else {
-            shared = Arc::new(Progress::new());
-            let (route, own, span, progress) = (route.clone(), options.clone(), span.clone(), shared.clone());
-            let call = LayeredCall {
-                route,
+            shared = Arc::new(LayeredCall {
+                route: route.clone(),
                 number,
-                options: own,
+                options: options.clone(),
                 arguments,
                 stream,
-                span,
-                progress,
+                span: span.clone(),
+                progress: Progress::new(),
                 start,
+                deadline: deadline.into(),
                 context,
-            };
-            let result = Box::pin(call.run(head, deadline)).await;
-            (
-                &shared,
-                result.map_err(|error| options.with_doubt(error.out_of_layers(shared.conclude()))),
-                Instant::now(),
-            )
+            });
+            let (progress, result) = (&shared.progress, pinned_with(|| shared.run(head)).await);
+            let result = result.map_err(|error| options.with_doubt(error.out_of_layers(progress.conclude())));
+            (progress, result, Instant::now())
         };
 
         if let Some(info) = info {

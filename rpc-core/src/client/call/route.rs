@@ -10,12 +10,12 @@ use crate::client::routing::Service;
 use crate::definition::Definition;
 use crate::metrics::callers::OTHER;
 use crate::metrics::calls::{CLIENT, MethodMetrics};
-use crate::middleware::Next;
+use crate::middleware::Stack;
 use crate::warnings::Warnings;
 
 /// What a route takes from its client.
 pub struct Settings {
-    pub layers: Vec<Next>,
+    pub layers: Vec<Stack>,
     /// For a call whose options and trait set none.
     pub timeout: Duration,
     pub slow_call: Duration,

@@ -23,7 +23,7 @@ pub trait CallExt: Future + Sized {
                 Some(base) => Some(Arc::new(options.over(base))),
                 None => Some(Arc::new(options.clone())),
             };
-            let from_layers = if outer.from_layers.is_some() { over(&outer.from_layers) } else { None };
+            let from_layers = outer.from_layers.as_ref().map(over);
             let keys =
                 if options.idempotency_key.is_some() { outer.keys.around::<Self>() } else { outer.keys };
             SCOPE
@@ -47,8 +47,8 @@ impl<F: Future> CallExt for F {}
 #[derive(Clone, Default)]
 pub struct Scope {
     pub options: Option<Arc<CallOptions>>,
-    /// `Some` inside a client's layers: those of `options` that the layers have added.
-    from_layers: Option<Arc<CallOptions>>,
+    /// `Some` inside a client's layers: those of `options` that the layers have added, if any.
+    from_layers: Option<Option<Arc<CallOptions>>>,
     pub info: Option<Arc<Mutex<CallInfo>>>,
     pub keys: KeyScopes,
 }
@@ -86,13 +86,13 @@ impl Scope {
     }
 
     /// Runs a client's layers, and keeps what they add apart from what the call came with.
-    pub fn around_layers<F: Future>(layers: F) -> TaskLocalFuture<Self, F> {
-        let scope = Self { from_layers: Some(Arc::default()), info: None, ..Self::current() };
-        SCOPE.scope(scope, layers)
+    pub fn around_layers<F: Future>(start: impl FnOnce() -> F) -> TaskLocalFuture<Self, F> {
+        let scope = Self { from_layers: Some(None), info: None, ..Self::current() };
+        SCOPE.scope(scope.clone(), SCOPE.sync_scope(scope, start))
     }
 
     /// The options that layers have added. On a task that a layer has spawned, that is all of them.
     pub fn added_by_layers(&self) -> Option<&CallOptions> {
-        self.from_layers.as_deref().or(self.options.as_deref())
+        self.from_layers.as_ref().unwrap_or(&self.options).as_deref()
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use rpc_codec::{Codec, Payload};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::charge::{Account, Payer};
 use super::gate::Amount;
@@ -30,7 +31,7 @@ pub struct Binding {
     terms: Arc<Terms>,
     positional_arguments: bool,
     reply_codec: Codec,
-    /// Whether its calls need nothing but a poll: no layer, stream or cancellation, and no exact count.
+    /// Whether its calls need nothing but a poll: no stream or early answer, and no exact count.
     plain: bool,
 }
 
@@ -50,14 +51,14 @@ impl Received {
 
 impl Binding {
     pub fn new(route: &Arc<HostedMethod>, account: &Arc<Account>, theirs: Expects) -> Result<Self> {
-        let Method { target, spec, layers, .. } = &*route.method;
+        let Method { target, spec, .. } = &*route.method;
         let ours = target.expects;
         if let Some(problem) = shape_mismatch(ours, theirs) {
             return Err(Error::new(ErrorKind::Unsupported, format!("{target} {problem}")));
         }
         let same = |ours: Option<u64>, theirs| ours.is_some() && ours == theirs;
         let readable = same(ours.reply_print, theirs.reply_print) && theirs.reply_codec.is_built_in();
-        let special = spec.oneway || spec.cancellable || spec.streams || spec.input.is_some();
+        let special = spec.oneway || spec.streams || spec.input.is_some();
         Ok(Self {
             terms: Arc::new(Terms {
                 route: route.clone(),
@@ -70,7 +71,7 @@ impl Binding {
             } else {
                 theirs.reply_codec
             },
-            plain: !special && layers.is_empty() && !route.meter.gates.iter().any(|gate| gate.is_exact()),
+            plain: !special && !route.meter.gates.iter().any(|gate| gate.is_exact()),
         })
     }
 
@@ -131,7 +132,8 @@ impl Binding {
             extensions: http::Extensions::new(),
         };
         let in_place_at = quick.then_some(received.now);
-        let work = Work { arguments, encoding, input: None, on_start: None, left: None, in_place_at, ticket };
+        let left = (quick && self.method().may_be_dropped()).then(CancellationToken::new);
+        let work = Work { arguments, encoding, input: None, on_start: None, left, in_place_at, ticket };
         Ok(Job::new(permit, entry, head, work))
     }
 
@@ -156,7 +158,7 @@ impl Binding {
         let Terms { route, reply_size, .. } = &*self.terms;
         self.plain
             && bytes < BULK
-            && route.method.threads.is_quick()
+            && route.method.is_quick()
             && route.scheduler.is_open()
             && reply_size.get() == 0
             && route.meter.gates.iter().all(|gate| gate.has_plenty())

@@ -115,8 +115,10 @@ impl Job {
     ///
     /// The caller's task serves only this request, so a job that is not [held](Self::hold) needs another only if it waits.
     pub async fn run_until_dropped(mut self: Box<Self>) -> Completed {
-        let _leaves =
-            (!self.is_quick()).then(|| self.work.left.insert(CancellationToken::new()).clone().drop_guard());
+        if !self.is_quick() {
+            self.work.left.get_or_insert_default();
+        }
+        let _leaves = self.work.left.clone().map(CancellationToken::drop_guard);
         // Reading a large request often wakes its connection's task, which would be stuck behind a handler that blocks here.
         let starts_here = !self.is_held && self.work.arguments.len() < BULK;
         let mut running = Movable::new(self.run());
@@ -173,7 +175,11 @@ impl Job {
             // The handler may outlive the call, and keeps the permit until it ends.
             let permit = Arc::new(self.permit);
             let finished = Box::pin(run::run_layered(&permit, self.head, self.work, &running.span)).await;
-            return running.end(&permit, finished, Arc::strong_count(&permit) > 1);
+            let handler_lives_on = Arc::strong_count(&permit) > 1;
+            if handler_lives_on {
+                permit.on_waiting();
+            }
+            return running.end(&permit, finished, handler_lives_on);
         }
         let (permit, span) = (&self.permit, &running.span);
         let finished = match self.work.ticket.take() {

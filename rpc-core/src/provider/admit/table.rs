@@ -12,7 +12,7 @@ use super::gate::{Admission, Gate};
 use super::quota::{Quota, QuotaCounter};
 use super::scheduler::Scheduler;
 use crate::definition::Definition;
-use crate::middleware::{Layers, Next};
+use crate::middleware::{Layers, Stack};
 use crate::provider::run::{Handler, Method, Watchdog};
 use crate::provider::store::{ServiceStore, StoreSetting};
 use crate::registry::{check_name, check_version};
@@ -58,7 +58,7 @@ pub struct Table {
     services: BTreeMap<&'static str, BTreeMap<String, Service>>,
     limits: Limits,
     slow_call: Duration,
-    layers: Option<Next>,
+    layers: Option<Stack>,
     provider: Scope,
 }
 
@@ -93,7 +93,7 @@ impl Table {
     pub fn new(
         gate: Arc<Gate>,
         quotas: Vec<Quota>,
-        layers: Option<Next>,
+        layers: Option<Stack>,
         limits: Limits,
         slow_call: Duration,
     ) -> Result<Self> {
@@ -108,7 +108,7 @@ impl Table {
         check_version(&version)?;
         let title = format!("{}@{version}", definition.spec.name);
         let scope = self.provider.narrowed(title.clone(), rules)?;
-        let layers: Vec<Next> = self.layers.iter().cloned().chain(layers.build()).collect();
+        let layers: Vec<Stack> = self.layers.iter().cloned().chain(layers.build()).collect();
 
         let (store, mut methods) = (ServiceStore::new(store), BTreeMap::new());
         for (number, spec) in definition.spec.methods.iter().enumerate() {

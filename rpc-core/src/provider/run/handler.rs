@@ -62,7 +62,7 @@ pub struct Work {
     pub input: Option<Box<ReceivedItems>>,
     /// Called once the handler is sure to start.
     pub on_start: Option<Box<dyn FnOnce() + Send>>,
-    /// Cancelled when the caller leaves.
+    /// Cancelled when the caller leaves. A quick call has it only if its method [`may_be_dropped`](Method::may_be_dropped).
     pub left: Option<CancellationToken>,
     /// For a call whose first poll follows at once, on the task that read it: the time.
     pub in_place_at: Option<Instant>,

@@ -16,7 +16,7 @@ use super::once::run_once;
 use super::poller::Poller;
 use crate::context::Head;
 use crate::error::Verdict;
-use crate::middleware::{Next, Request, Response};
+use crate::middleware::{Request, Response, Stack};
 use crate::wire::envelope::{Reply, Status};
 use crate::{Context, Error, ErrorKind, Result};
 
@@ -27,7 +27,9 @@ use crate::{Context, Error, ErrorKind, Result};
 type Known = Mutex<Option<Verdict>>;
 
 /// The handler keeps its own reference to `lease`, since it may outlive the call.
-pub async fn run_layered<L: Lease>(lease: &Arc<L>, head: Head, work: Work, span: &Span) -> Finished {
+pub async fn run_layered<L: Lease>(lease: &Arc<L>, head: Head, mut work: Work, span: &Span) -> Finished {
+    // The handler's first poll comes whenever the layers choose.
+    work.in_place_at = None;
     let (method, known) = (lease.method(), Arc::<Known>::default());
     let mut poller = Poller::new(head.call_id);
     let context = Context::of(head.clone(), span.clone());
@@ -37,18 +39,18 @@ pub async fn run_layered<L: Lease>(lease: &Arc<L>, head: Head, work: Work, span:
         move |head| run_to_end(below_layers(lease, known, head, work, span, outer), cancellable)
     });
 
-    let layers = AssertUnwindSafe(async { Next::run_all(&method.layers, request).await }).catch_unwind();
+    let layers = AssertUnwindSafe(async { Stack::run_all(&method.layers, request).await }).catch_unwind();
     let mut layers = pin!(context.clone().scope(layers.instrument(span.clone())));
     let mut layers =
         poll_fn(|cx| poller.poll(lease.parties(), &method.layer_threads, cx, |cx, _| layers.poll_unpin(cx)));
-    let layers = async {
-        if let Poll::Ready(result) = poll_fn(|cx| Poll::Ready(layers.poll_unpin(cx))).await {
-            return result;
+    let result = match poll_fn(|cx| Poll::Ready(layers.poll_unpin(cx))).await {
+        Poll::Ready(result) => Some(result),
+        Poll::Pending => {
+            lease.on_waiting();
+            lease.caller().halted.run_until_cancelled(layers).await
         }
-        lease.on_waiting();
-        layers.await
     };
-    let result = match lease.caller().halted.run_until_cancelled(layers).await {
+    let result = match result {
         Some(Ok(result)) => result.and_then(Response::open),
         Some(Err(_panic)) => Err(Error::new(ErrorKind::Middleware, "a layer panicked")),
         None => Err(halted()),

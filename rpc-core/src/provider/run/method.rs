@@ -11,7 +11,7 @@ use super::threads::Threads;
 use crate::context::Origin;
 use crate::definition::{Definition, Invocation, MethodTypes, Returned};
 use crate::metrics::calls::{MethodMetrics, PROVIDER};
-use crate::middleware::Next;
+use crate::middleware::Stack;
 use crate::warnings::{About, Warning, Warnings};
 use crate::wire::envelope::{Expects, Failure, Target};
 use crate::{CallId, ErrorKind, Outcome};
@@ -25,7 +25,7 @@ pub struct Method {
     /// Its `expects` holds this build's fingerprints.
     pub target: Arc<Target>,
     pub spec: &'static MethodSpec,
-    pub layers: Vec<Next>,
+    pub layers: Vec<Stack>,
     pub limits: Limits,
     pub metrics: &'static MethodMetrics,
     pub warnings: Warnings,
@@ -45,7 +45,7 @@ impl Method {
         version: &str,
         number: usize,
         handler: Arc<dyn Handler>,
-        layers: Vec<Next>,
+        layers: Vec<Stack>,
         limits: Limits,
         slow_call: Duration,
     ) -> Self {
@@ -67,6 +67,19 @@ impl Method {
             number,
             handler,
         }
+    }
+
+    /// Whether the polls of its handlers and of their layers take only microseconds.
+    #[inline]
+    pub fn is_quick(&self) -> bool {
+        self.threads.is_quick() && self.layer_threads.is_quick()
+    }
+
+    /// Whether a call may still end after its first poll because its caller has left: its handler is `cancellable`, or may
+    /// be waiting for a layer.
+    #[inline]
+    pub fn may_be_dropped(&self) -> bool {
+        self.spec.cancellable || !self.layers.is_empty()
     }
 
     /// Whether a call's deadline holds once its handler has started. Nobody waits for a one-way call then, and an open

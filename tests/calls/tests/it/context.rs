@@ -173,6 +173,19 @@ async fn only_a_cancellable_handler_is_dropped_when_its_caller_leaves() {
     }
 }
 
+/// On a paused clock every poll is quick, so after its first call a method is polled where its calls are read.
+#[tokio::test(start_paused = true)]
+async fn a_quick_cancellable_handler_is_dropped_as_soon_as_its_caller_leaves() {
+    let worker = Worker::default();
+    let work = rpc_core::testing::proxy(worker.server()).with_defaults(timeout(3600));
+    let start = tokio::time::Instant::now();
+    for count in 1..=3 {
+        worker.abandon(work.hold_cancellable()).await;
+        assert_eq!(worker.finished_of(count).await, 0);
+    }
+    assert!(start.elapsed() < Duration::from_secs(60));
+}
+
 #[tokio::test]
 async fn a_deadline_drops_a_cancellable_handler() {
     let worker = Worker::default();

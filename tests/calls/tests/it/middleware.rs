@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use futures_util::poll;
 use parking_lot::Mutex;
 use rpc_core::ErrorKind::{self, Overloaded, Timeout, Unauthenticated};
 use rpc_core::Outcome::{NotRun, Ran, Unknown};
@@ -14,6 +15,7 @@ use tokio::time::{Instant, sleep};
 use tower::limit::{ConcurrencyLimitLayer, RateLimitLayer};
 use tower::load_shed::LoadShedLayer;
 use tower::timeout::TimeoutLayer;
+use tower::util::MapRequestLayer;
 use tower::{BoxError, ServiceBuilder};
 
 use crate::support::feed::{Feed, FeedClient, Then, drain, feeder, numbers};
@@ -106,6 +108,81 @@ async fn a_concurrency_limit_queues_the_rest() {
     .await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn calls_leave_the_line_in_order_and_a_new_one_does_not_pass_them() {
+    let order = Arc::new(Mutex::new(Vec::new()));
+    let note = {
+        let order = order.clone();
+        MapRequestLayer::new(move |request: Request| {
+            order.lock().push(request.metadata().get("number").unwrap().parse::<u64>().unwrap());
+            request
+        })
+    };
+    let limit = RateLimitLayer::new(1, Duration::from_millis(10));
+    let work = testing::proxy(Worker::default().server().layer(limit).layer(note));
+    // Every other call arrives just as the limit has room again.
+    let call = async |number: u64| {
+        sleep(Duration::from_millis(5 * number)).await;
+        work.echo("").with_options(CallOptions::new().metadata("number", number.to_string())).await.unwrap()
+    };
+    join_all((0..20).map(call)).await;
+    assert_eq!(*order.lock(), Vec::from_iter(0..20));
+}
+
+#[tokio::test]
+async fn a_waiting_call_that_is_no_longer_polled_holds_up_no_other() {
+    let rig = Rig::of(Worker::default().server()).await;
+    let limit = RateLimitLayer::new(1, Duration::from_millis(100));
+    let work: WorkClient = client(&[rig.address]).layer(limit).build().unwrap().proxy();
+    let (mut first, mut neglected) = (work.echo("1"), work.echo("2"));
+    assert!(poll!(&mut first).is_pending() && poll!(&mut neglected).is_pending());
+    assert_eq!(work.echo("3").await.unwrap(), "3");
+    assert_eq!([first.await.unwrap(), neglected.await.unwrap()], ["1", "2"]);
+}
+
+#[test]
+fn a_limit_outlives_the_runtime_on_which_calls_first_waited_for_it() {
+    let provider = tokio::runtime::Runtime::new().unwrap();
+    let rig = provider.block_on(Rig::of(Worker::default().server()));
+    let client = provider.block_on(async { client(&[rig.address]) });
+    let work: WorkClient = client.layer(ConcurrencyLimitLayer::new(1)).build().unwrap().proxy();
+    for _ in 0..2 {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        for reply in runtime.block_on(join_all([work.echo("x"), work.echo("x")])) {
+            assert_eq!(reply.unwrap(), "x");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_layer_that_is_ready_is_entered_in_the_calls_own_context() {
+    let check = MapRequestLayer::new(|request: Request| {
+        assert_eq!(rpc_core::Context::current().call_id(), request.call_id());
+        request
+    });
+    let work = testing::proxy(Worker::default().server().layer(ConcurrencyLimitLayer::new(1)).layer(check));
+    assert_eq!(work.echo("x").await.unwrap(), "x");
+}
+
+/// On a paused clock every poll is quick, so after its first call a method is polled where its calls are read.
+#[tokio::test(start_paused = true)]
+async fn a_quick_handler_does_not_start_if_its_caller_gave_up_while_a_layer_waited() {
+    let second = Duration::from_secs(1);
+    let slow = from_fn(move |request: Request, next: Next| async move {
+        sleep(2 * second).await;
+        next.run(request).await
+    });
+    let worker = Worker::default();
+    let work = testing::proxy(worker.server().layer(slow));
+    work.echo("").await.unwrap();
+
+    tokio::time::timeout(second, work.echo("left")).await.unwrap_err();
+    let late = work.echo("late").with_options(CallOptions::new().timeout(second)).await;
+    assert_eq!(late.unwrap_err().kind(), Timeout);
+    work.echo("").await.unwrap();
+    assert_eq!(worker.runs(), 2);
+}
+
 #[tokio::test]
 async fn load_shedding_refuses_the_excess_as_not_run() {
     let shed = || ServiceBuilder::new().load_shed().concurrency_limit(1);
@@ -184,7 +261,7 @@ async fn a_layer_that_panics_fails_one_call() {
         assert_ne!(request.method(), "look", "{SECRET}");
         request
     }
-    let eager = Worker::default().server().layer(tower::util::MapRequestLayer::new(check));
+    let eager = Worker::default().server().layer(MapRequestLayer::new(check));
     let lazy = Worker::default().server().layer(from_fn(|request, next: Next| next.run(check(request))));
     for work in [eager, lazy].map(testing::proxy) {
         assert!(

@@ -74,14 +74,19 @@ impl Calls {
             return Err(protocol_error("a call id that is still in use").with_outcome(Outcome::NotRun));
         }
         let streams = has_streams.then(|| Box::new(self.open_streams(id, &mut job)));
-        let left = job.work.left.insert(self.register(id)).clone();
+        let left = job.work.left.insert(self.register(id, CancellationToken::new())).clone();
         let running = if spec.oneway { job.accept().boxed() } else { job.run() };
         Ok(OpenCall { id, left, running: Movable::new(running), streams })
     }
 
-    /// Takes over a quick call that turned out to wait.
-    pub fn adopt(&self, id: u32, running: BoxFuture<'static, Completed>) -> OpenCall {
-        OpenCall { id, left: self.register(id), running: Movable::new(running), streams: None }
+    /// Takes over a quick call that turned out to wait. `left` is to tell it when its caller leaves.
+    pub fn adopt(
+        &self,
+        id: u32,
+        left: CancellationToken,
+        running: BoxFuture<'static, Completed>,
+    ) -> OpenCall {
+        OpenCall { id, left: self.register(id, left), running: Movable::new(running), streams: None }
     }
 
     pub fn spawn(self: &Arc<Self>, call: OpenCall) {
@@ -152,8 +157,7 @@ impl Calls {
         self.streams.close(&Error::new(ErrorKind::ConnectionLost, "the connection to the caller was lost"));
     }
 
-    fn register(&self, id: u32) -> CancellationToken {
-        let left = CancellationToken::new();
+    fn register(&self, id: u32, left: CancellationToken) -> CancellationToken {
         self.unanswered.fetch_add(1, Relaxed);
         match &mut *self.open.lock() {
             Some(open) => drop(open.insert(id, left.clone())),

@@ -148,7 +148,7 @@ impl Reading {
             drop(state);
 
             watch.get_or_insert_with(|| self.calls.host.table.watchdog.watch(|| self.clone()));
-            let mut running = job.run();
+            let (left, mut running) = (job.work.left.clone(), job.run());
             // If it waits, its own task polls it again, and that one's waker counts.
             let waiting = match running.poll_unpin(&mut Context::from_waker(Waker::noop())) {
                 Poll::Ready(completed) => {
@@ -159,7 +159,7 @@ impl Reading {
                 }
                 Poll::Pending => {
                     now = Some(tokio::time::Instant::now());
-                    Some(self.calls.adopt(id, running))
+                    Some(self.calls.adopt(id, left.unwrap_or_default(), running))
                 }
             };
 

@@ -1,0 +1,125 @@
+//! Shares a tower service between tasks.
+//!
+//! A service takes `&mut self`, and wakes only the task that last asked whether it is ready. While it is ready, each call
+//! enters it under a lock, on the call's own task. Once it is not, calls line up in a buffer, whose task waits for them
+//! all. So a caller that stops polling its call holds up no other.
+
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
+use parking_lot::Mutex;
+use tokio::task::coop::unconstrained;
+use tokio::time::Instant;
+use tower::buffer::Buffer;
+use tower::util::BoxService;
+use tower::{Service, ServiceExt};
+
+use super::{Request, Response};
+use crate::error::{BoxError, carries_doubt};
+use crate::{Error, ErrorKind, Printable, Result};
+
+/// How many calls may wait in the buffer for a layer to be ready. Later ones wait for a place in it.
+const BUFFER: usize = 1024;
+
+/// A layer that keeps the lock for longer is blocking. Calls then wait in the buffer, and not on their threads.
+const LONGEST_LOCK_WAIT: Duration = Duration::from_micros(200);
+
+pub type ResponseFuture = BoxFuture<'static, Result<Response>>;
+pub type Boxed = BoxService<Request, Response, Error>;
+type Line = Buffer<Waiting, ResponseFuture>;
+
+pub struct SharedService {
+    service: Locked,
+    /// It lives while calls wait in it. No other call may pass them, or take the wake-up from its task.
+    line: Mutex<Weak<Line>>,
+}
+
+#[derive(Clone)]
+struct Locked(Arc<Mutex<Boxed>>);
+
+struct Waiting {
+    request: Request,
+    _line: Arc<Line>,
+}
+
+impl SharedService {
+    pub fn new(service: Boxed) -> Self {
+        Self { service: Locked(Arc::new(Mutex::new(service))), line: Mutex::default() }
+    }
+
+    pub fn call(&self, request: Request) -> ResponseFuture {
+        if let Some(mut service) = self.service.0.try_lock_for(LONGEST_LOCK_WAIT)
+            && self.line.lock().strong_count() == 0
+            // A limit that only wants this task to yield would look full to a layer that sheds load.
+            && let Some(ready) = unconstrained(poll_fn(|cx| service.poll_ready(cx))).now_or_never()
+        {
+            return ready.map_or_else(fail, |()| call_unless_late(&mut service, request));
+        }
+        let line = self.line();
+        Line::clone(&line).oneshot(Waiting { request, _line: line }).map_err(from_layer).boxed()
+    }
+
+    fn line(&self) -> Arc<Line> {
+        let mut current = self.line.lock();
+        current.upgrade().unwrap_or_else(|| {
+            let line = Arc::new(Line::new(self.service.clone(), BUFFER));
+            *current = Arc::downgrade(&line);
+            line
+        })
+    }
+}
+
+impl Service<Waiting> for Locked {
+    type Response = Response;
+    type Error = Error;
+    type Future = ResponseFuture;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        self.0.lock().poll_ready(cx)
+    }
+
+    fn call(&mut self, waiting: Waiting) -> ResponseFuture {
+        call_unless_late(&mut self.0.lock(), waiting.request)
+    }
+}
+
+/// A call whose deadline has passed would use up a turn of a rate limit, and a buffer that had once grown too long would
+/// hold only such calls from then on.
+fn call_unless_late(service: &mut Boxed, request: Request) -> ResponseFuture {
+    if request.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
+        return fail(Error::new(ErrorKind::Timeout, "the deadline passed while the call waited in a layer"));
+    }
+    guarded_call(service, request)
+}
+
+/// Catches a layer's panic. This may run on the buffer's task, and if that died every call that waits would fail.
+pub fn guarded_call(service: &mut Boxed, request: Request) -> ResponseFuture {
+    catch_unwind(AssertUnwindSafe(|| service.call(request)))
+        .unwrap_or_else(|_| fail(Error::new(ErrorKind::Middleware, "a layer panicked")))
+}
+
+fn fail(error: Error) -> ResponseFuture {
+    async { Err(error) }.boxed()
+}
+
+pub fn from_layer(error: BoxError) -> Error {
+    match error.downcast::<Error>() {
+        Ok(error) => *error,
+        Err(error) if error.is::<tower::timeout::error::Elapsed>() => {
+            Error::new(ErrorKind::Timeout, "a layer's timeout passed")
+        }
+        Err(error) if error.is::<tower::load_shed::error::Overloaded>() => {
+            Error::new(ErrorKind::Overloaded, "a layer shed the call")
+        }
+        Err(error) => {
+            tracing::error!("a layer failed: {}", Printable(&error));
+            Error::new(ErrorKind::Middleware, "a layer failed; its error is in the log")
+                .with_doubt(carries_doubt(&*error))
+        }
+    }
+}
