@@ -140,7 +140,7 @@ where
 {
     fn wrap(&self, next: Next) -> Next {
         let mut service = Some(self.layer(next));
-        // A function's layer gives a `Next` that needs no lock, which a box would hide.
+        // `from_fn` gives a `Next` that any task may call. Boxing it would put it behind a lock.
         if let Some(next) = (&mut service as &mut dyn Any).downcast_mut().and_then(Option::take) {
             return next;
         }

@@ -1,16 +1,17 @@
 //! Shares a tower service between tasks.
 //!
 //! A service takes `&mut self`, and wakes only the task that last asked whether it is ready. While it is ready, each call
-//! enters it under a lock, on the call's own task. Once it is not, calls line up in a buffer, whose task waits for them
+//! enters it under a lock, on the task that polls the call. Once it is not, calls line up in a buffer, whose task waits for them
 //! all. So a caller that stops polling its call holds up no other.
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use futures_util::task::AtomicWaker;
 use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use tokio::task::coop::unconstrained;
@@ -34,57 +35,81 @@ pub type Boxed = BoxService<Request, Response, Error>;
 type Line = Buffer<Waiting, ResponseFuture>;
 
 pub struct SharedService {
-    service: Locked,
+    locked: Arc<Locked>,
     /// It lives while calls wait in it. No other call may pass them, or take the wake-up from its task.
     line: Mutex<Weak<Line>>,
 }
 
-#[derive(Clone)]
-struct Locked(Arc<Mutex<Boxed>>);
+struct Locked {
+    service: Mutex<Boxed>,
+    /// The buffer's task, when it has found the lock taken.
+    on_unlock: AtomicWaker,
+}
+
+/// The service, as the buffer's task uses it.
+struct Buffered {
+    locked: Arc<Locked>,
+    /// Why the service is not ready for the next call. Given to the buffer, that would fail every call in it.
+    failure: Option<Error>,
+}
 
 struct Waiting {
     request: Request,
+    context: crate::Context,
     _line: Arc<Line>,
 }
 
 impl SharedService {
     pub fn new(service: Boxed) -> Self {
-        Self { service: Locked(Arc::new(Mutex::new(service))), line: Mutex::default() }
+        let locked = Arc::new(Locked { service: Mutex::new(service), on_unlock: AtomicWaker::new() });
+        Self { locked, line: Mutex::default() }
     }
 
     pub fn call(&self, request: Request) -> ResponseFuture {
-        if let Some(mut service) = self.service.0.try_lock_for(LONGEST_LOCK_WAIT)
+        let response = if let Some(mut service) = self.locked.service.try_lock_for(LONGEST_LOCK_WAIT)
             && self.line.lock().strong_count() == 0
-            // A limit that only wants this task to yield would look full to a layer that sheds load.
-            && let Some(ready) = unconstrained(poll_fn(|cx| service.poll_ready(cx))).now_or_never()
+            && let Poll::Ready(ready) = guarded_ready(&mut service, &mut Context::from_waker(Waker::noop()))
         {
-            return ready.map_or_else(fail, |()| call_unless_late(&mut service, request));
-        }
-        let line = self.line();
-        Line::clone(&line).oneshot(Waiting { request, _line: line }).map_err(from_layer).boxed()
+            ready.map_or_else(fail, |()| call_unless_late(&mut service, request))
+        } else {
+            let line = self.line();
+            let (buffer, context) = (Line::clone(&line), crate::Context::current());
+            buffer.oneshot(Waiting { request, context, _line: line }).map_err(from_layer).boxed()
+        };
+        self.locked.on_unlock.wake();
+        response
     }
 
     fn line(&self) -> Arc<Line> {
         let mut current = self.line.lock();
         current.upgrade().unwrap_or_else(|| {
-            let line = Arc::new(Line::new(self.service.clone(), BUFFER));
+            let line = Arc::new(Line::new(Buffered { locked: self.locked.clone(), failure: None }, BUFFER));
             *current = Arc::downgrade(&line);
             line
         })
     }
 }
 
-impl Service<Waiting> for Locked {
+impl Service<Waiting> for Buffered {
     type Response = Response;
     type Error = Error;
     type Future = ResponseFuture;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        self.0.lock().poll_ready(cx)
+        let Locked { service, on_unlock } = &*self.locked;
+        let locked = service.try_lock().or_else(|| {
+            on_unlock.register(cx.waker());
+            service.try_lock()
+        });
+        let Some(mut service) = locked else { return Poll::Pending };
+        self.failure = ready!(guarded_ready(&mut service, cx)).err();
+        Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, waiting: Waiting) -> ResponseFuture {
-        call_unless_late(&mut self.0.lock(), waiting.request)
+    fn call(&mut self, Waiting { request, context, _line }: Waiting) -> ResponseFuture {
+        // While there is a line, another call keeps the lock only long enough to see that.
+        let call = || call_unless_late(&mut self.locked.service.lock(), request);
+        self.failure.take().map_or_else(|| context.enter(call), fail)
     }
 }
 
@@ -97,10 +122,20 @@ fn call_unless_late(service: &mut Boxed, request: Request) -> ResponseFuture {
     guarded_call(service, request)
 }
 
+/// Asks whether the service is ready, and catches a layer's panic as [`guarded_call`] does.
+fn guarded_ready(service: &mut Boxed, cx: &mut Context<'_>) -> Poll<Result<()>> {
+    // A limit that only wants this task to yield would look full to a layer that sheds load.
+    let mut ready = unconstrained(poll_fn(|cx| service.poll_ready(cx)));
+    catch_unwind(AssertUnwindSafe(|| ready.poll_unpin(cx))).unwrap_or_else(|_| Poll::Ready(Err(panicked())))
+}
+
 /// Catches a layer's panic. This may run on the buffer's task, and if that died every call that waits would fail.
 pub fn guarded_call(service: &mut Boxed, request: Request) -> ResponseFuture {
-    catch_unwind(AssertUnwindSafe(|| service.call(request)))
-        .unwrap_or_else(|_| fail(Error::new(ErrorKind::Middleware, "a layer panicked")))
+    catch_unwind(AssertUnwindSafe(|| service.call(request))).unwrap_or_else(|_| fail(panicked()))
+}
+
+fn panicked() -> Error {
+    Error::new(ErrorKind::Middleware, "a layer panicked")
 }
 
 fn fail(error: Error) -> ResponseFuture {

@@ -18,10 +18,10 @@ pub trait CallExt: Future + Sized {
     /// the call's own. An [idempotency key](CallOptions::idempotency_key) reaches only a call that exists already.
     fn with_options(self, options: CallOptions) -> impl Future<Output = Self::Output> {
         async move {
-            let outer = Scope::current();
+            let (outer, options) = (Scope::current(), Arc::new(options));
             let over = |base: &Option<Arc<CallOptions>>| match base {
                 Some(base) => Some(Arc::new(options.over(base))),
-                None => Some(Arc::new(options.clone())),
+                None => Some(options.clone()),
             };
             let from_layers = outer.from_layers.as_ref().map(over);
             let keys =

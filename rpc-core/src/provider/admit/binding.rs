@@ -6,7 +6,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use rpc_codec::{Codec, Payload};
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use super::charge::{Account, Payer};
 use super::gate::Amount;
@@ -132,8 +131,7 @@ impl Binding {
             extensions: http::Extensions::new(),
         };
         let in_place_at = quick.then_some(received.now);
-        let left = (quick && self.method().may_be_dropped()).then(CancellationToken::new);
-        let work = Work { arguments, encoding, input: None, on_start: None, left, in_place_at, ticket };
+        let work = Work { arguments, encoding, input: None, on_start: None, left: None, in_place_at, ticket };
         Ok(Job::new(permit, entry, head, work))
     }
 

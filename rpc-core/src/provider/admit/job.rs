@@ -115,10 +115,8 @@ impl Job {
     ///
     /// The caller's task serves only this request, so a job that is not [held](Self::hold) needs another only if it waits.
     pub async fn run_until_dropped(mut self: Box<Self>) -> Completed {
-        if !self.is_quick() {
-            self.work.left.get_or_insert_default();
-        }
-        let _leaves = self.work.left.clone().map(CancellationToken::drop_guard);
+        let _leaves = (!self.is_quick() || self.method().may_be_dropped())
+            .then(|| self.work.left.insert(CancellationToken::new()).clone().drop_guard());
         // Reading a large request often wakes its connection's task, which would be stuck behind a handler that blocks here.
         let starts_here = !self.is_held && self.work.arguments.len() < BULK;
         let mut running = Movable::new(self.run());

@@ -4,7 +4,6 @@ use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -41,16 +40,20 @@ pub async fn run_layered<L: Lease>(lease: &Arc<L>, head: Head, mut work: Work, s
 
     let layers = AssertUnwindSafe(async { Stack::run_all(&method.layers, request).await }).catch_unwind();
     let mut layers = pin!(context.clone().scope(layers.instrument(span.clone())));
-    let mut layers =
-        poll_fn(|cx| poller.poll(lease.parties(), &method.layer_threads, cx, |cx, _| layers.poll_unpin(cx)));
-    let result = match poll_fn(|cx| Poll::Ready(layers.poll_unpin(cx))).await {
-        Poll::Ready(result) => Some(result),
-        Poll::Pending => {
-            lease.on_waiting();
-            lease.caller().halted.run_until_cancelled(layers).await
+    let mut halting = None;
+    // One poll for each wake-up: a handler that has asked for another thread must get there before the next.
+    let result = poll_fn(|cx| {
+        let polled = poller.poll(lease.parties(), &method.layer_threads, cx, |cx, _| layers.poll_unpin(cx));
+        if polled.is_ready() {
+            return polled.map(Some);
         }
-    };
-    let result = match result {
+        let halting = halting.get_or_insert_with(|| {
+            lease.on_waiting();
+            Box::pin(lease.caller().halted.cancelled())
+        });
+        halting.poll_unpin(cx).map(|()| None)
+    });
+    let result = match result.await {
         Some(Ok(result)) => result.and_then(Response::open),
         Some(Err(_panic)) => Err(Error::new(ErrorKind::Middleware, "a layer panicked")),
         None => Err(halted()),

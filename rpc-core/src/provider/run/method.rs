@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use rpc_codec::{Codec, Limits};
 use rpc_contract::MethodSpec;
+use tokio::time::Instant;
 
 use super::threads::Threads;
 use crate::context::Origin;
@@ -73,6 +74,15 @@ impl Method {
     #[inline]
     pub fn is_quick(&self) -> bool {
         self.threads.is_quick() && self.layer_threads.is_quick()
+    }
+
+    /// A poll in place has lasted this long so far. It is not known whether the handler or a layer is at fault.
+    pub fn on_stuck(&self, stuck_for: Duration) {
+        let now = Instant::now();
+        self.threads.record(stuck_for, now);
+        if !self.layers.is_empty() {
+            self.layer_threads.record(stuck_for, now);
+        }
     }
 
     /// Whether a call may still end after its first poll because its caller has left: its handler is `cancellable`, or may

@@ -1,10 +1,12 @@
 //! Tower's layers and plain functions, on both sides.
 
 use std::sync::Arc;
+use std::sync::mpsc::RecvTimeoutError;
+use std::thread;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use futures_util::poll;
+use futures_util::{FutureExt, poll};
 use parking_lot::Mutex;
 use rpc_core::ErrorKind::{self, Overloaded, Timeout, Unauthenticated};
 use rpc_core::Outcome::{NotRun, Ran, Unknown};
@@ -20,7 +22,7 @@ use tower::{BoxError, ServiceBuilder};
 
 use crate::support::feed::{Feed, FeedClient, Then, drain, feeder, numbers};
 use crate::support::work::{OrderError, SECRET, User, Work, WorkClient, Worker};
-use crate::support::{Rig, SHORT, WAYS, Way, client, curl, fails};
+use crate::support::{LONG, Rig, SHORT, WAYS, Way, client, curl, fails};
 
 #[derive(Clone, Copy, Debug)]
 enum Place {
@@ -154,14 +156,60 @@ fn a_limit_outlives_the_runtime_on_which_calls_first_waited_for_it() {
     }
 }
 
-#[tokio::test]
-async fn a_layer_that_is_ready_is_entered_in_the_calls_own_context() {
+#[tokio::test(start_paused = true)]
+async fn a_layer_is_entered_in_the_calls_context_whether_or_not_it_has_waited() {
     let check = MapRequestLayer::new(|request: Request| {
         assert_eq!(rpc_core::Context::current().call_id(), request.call_id());
         request
     });
-    let work = testing::proxy(Worker::default().server().layer(ConcurrencyLimitLayer::new(1)).layer(check));
-    assert_eq!(work.echo("x").await.unwrap(), "x");
+    let limit = RateLimitLayer::new(1, Duration::from_secs(1));
+    let work = testing::proxy(Worker::default().server().layer(limit).layer(check));
+    for reply in join_all([work.echo("x"), work.echo("x"), work.echo("x")]).await {
+        assert_eq!(reply.unwrap(), "x");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_handler_that_may_be_heavy_leaves_the_worker_on_which_its_layers_began() {
+    let threads = Arc::new(Mutex::new(Vec::new()));
+    let note = {
+        let threads = threads.clone();
+        from_fn(move |request: Request, next: Next| {
+            let (threads, began) = (threads.clone(), thread::current().id());
+            next.run(request).inspect(move |_| threads.lock().extend([began, thread::current().id()]))
+        })
+    };
+    // Nothing is known about a method at its first call.
+    testing::proxy(Worker::default().server().layer(note)).echo("").await.unwrap();
+    let threads = threads.lock();
+    assert_ne!(threads[0], threads[1]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn calls_behind_a_layer_that_blocks_under_its_lock_take_no_thread() {
+    let (entered, mut has_entered) = tokio::sync::mpsc::unbounded_channel();
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let released = Arc::new(Mutex::new(released));
+    let blocks = MapRequestLayer::new(move |request: Request| {
+        entered.send(()).unwrap();
+        assert_eq!(released.lock().recv_timeout(LONG), Err(RecvTimeoutError::Disconnected));
+        request
+    });
+    let rig = Rig::of(Worker::default().server()).await;
+    let work: WorkClient = client(&[rig.address]).timeout(LONG).layer(blocks).build().unwrap().proxy();
+    let echo = || {
+        let work = work.clone();
+        async move { work.echo("x").await }
+    };
+    let first = tokio::spawn(echo());
+    has_entered.recv().await;
+    let mut second = Box::pin(echo());
+    assert!(poll!(&mut second).is_pending());
+    // The one free worker has to run the provider, the timer and the buffer's task.
+    sleep(Duration::from_millis(100)).await;
+    rig.proxy::<WorkClient>().echo("").await.unwrap();
+    drop(release);
+    assert_eq!([first.await.unwrap().unwrap(), second.await.unwrap()], ["x", "x"]);
 }
 
 /// On a paused clock every poll is quick, so after its first call a method is polled where its calls are read.

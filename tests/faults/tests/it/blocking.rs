@@ -108,6 +108,9 @@ trait Reports {
         Ok(())
     }
     async fn rendering(&self) -> rpc_core::Result<usize>;
+    /// If told to, it blocks and then waits for ever. Being dropped counts as one more rendering.
+    #[rpc(cancellable)]
+    async fn preview(&self, blocks: bool) -> rpc_core::Result<()>;
 }
 
 /// Rendering blocks while the test holds the lock.
@@ -166,6 +169,21 @@ impl Reports for Renderer {
         Ok(Streaming::iter([1].into_iter().inspect(move |_| renderer.block())))
     }
 
+    async fn preview(&self, blocks: bool) -> rpc_core::Result<()> {
+        struct Dropped<'a>(&'a AtomicUsize);
+        impl Drop for Dropped<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_add(1, SeqCst);
+            }
+        }
+        if blocks {
+            self.block();
+            let _dropped = Dropped(&self.0.0);
+            std::future::pending::<()>().await;
+        }
+        Ok(())
+    }
+
     async fn rendering(&self) -> rpc_core::Result<usize> {
         let renderer = self.clone();
         Ok(rpc_core::blocking(move || renderer.0.0.load(SeqCst)).await)
@@ -191,6 +209,26 @@ async fn streams_and_layers_that_have_been_seen_to_block_take_no_worker() {
     let pass = async || reports.guarded().await.unwrap();
     pass().await;
     renderer.beside(&reports, 2, async { _ = tokio::join!(pass(), pass()) }).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_quick_handler_is_dropped_if_its_caller_left_while_it_blocked() {
+    let renderer = Renderer::default();
+    let site = Site::of([with_tokens().service(ReportsServer::new(renderer.clone()))]).await;
+    let reports: ReportsClient = site.client(GREEDY).timeout(ms(3_600_000)).build().unwrap().proxy();
+    try_join_all((0..500).map(|_| reports.preview(false))).await.unwrap();
+    let has_counted = async |count| reports.rendering().await.unwrap() == count;
+
+    let lock = renderer.0.1.write().await;
+    tokio::select! {
+        biased;
+        early = reports.preview(true) => panic!("the call ended with {early:?}"),
+        () = eventually("the handler to block", async || has_counted(1).await) => {}
+    }
+    // This call follows the cancel on the same connection.
+    assert!(has_counted(1).await);
+    drop(lock);
+    eventually("the handler to be dropped", async || has_counted(2).await).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -1,10 +1,10 @@
-//! The calls of one upgraded connection that did not end at their first poll. Each has a task of its own.
+//! The calls of one upgraded connection. Each that does not end at its first poll has a task of its own.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker};
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use rpc_codec::Payload;
 use rustc_hash::FxHashMap;
@@ -74,19 +74,33 @@ impl Calls {
             return Err(protocol_error("a call id that is still in use").with_outcome(Outcome::NotRun));
         }
         let streams = has_streams.then(|| Box::new(self.open_streams(id, &mut job)));
-        let left = job.work.left.insert(self.register(id, CancellationToken::new())).clone();
+        let left = job.work.left.insert(self.register(id)).clone();
         let running = if spec.oneway { job.accept().boxed() } else { job.run() };
         Ok(OpenCall { id, left, running: Movable::new(running), streams })
     }
 
-    /// Takes over a quick call that turned out to wait. `left` is to tell it when its caller leaves.
-    pub fn adopt(
-        &self,
-        id: u32,
-        left: CancellationToken,
-        running: BoxFuture<'static, Completed>,
-    ) -> OpenCall {
-        OpenCall { id, left: self.register(id, left), running: Movable::new(running), streams: None }
+    /// Polls a quick call in place. Gives when the poll ended, and the call if it turned out to wait. Otherwise its reply is
+    /// held for a write of about `calls` replies.
+    #[inline(always)]
+    pub fn poll_quick(&self, id: u32, mut job: Box<Job>, calls: usize) -> (Instant, Option<OpenCall>) {
+        // If the poll blocks, another task reads on meanwhile, and may come to this call's cancel.
+        let left = job.method().may_be_dropped().then(|| job.work.left.insert(self.register(id)).clone());
+        let mut running = job.run();
+        // If it waits, its own task polls it again, and that one's waker counts.
+        let Poll::Ready(completed) = running.poll_unpin(&mut Context::from_waker(Waker::noop())) else {
+            let left = left.unwrap_or_else(|| self.register(id));
+            return (
+                Instant::now(),
+                Some(OpenCall { id, left, running: Movable::new(running), streams: None }),
+            );
+        };
+        if let Some(left) = left {
+            self.unregister(id, &left);
+            self.unanswered.fetch_sub(1, Relaxed);
+        }
+        let now = completed.at;
+        self.reply(id, completed, Flush::Held { calls, now });
+        (now, None)
     }
 
     pub fn spawn(self: &Arc<Self>, call: OpenCall) {
@@ -103,7 +117,7 @@ impl Calls {
     }
 
     #[inline(always)]
-    pub fn reply(&self, id: u32, completed: Completed, flush: Flush) {
+    fn reply(&self, id: u32, completed: Completed, flush: Flush) {
         let (head, payload) = completed.reply.into_parts();
         let hold = completed.charge.map(|charge| Box::new(charge) as Hold);
         self.outbox
@@ -157,7 +171,8 @@ impl Calls {
         self.streams.close(&Error::new(ErrorKind::ConnectionLost, "the connection to the caller was lost"));
     }
 
-    fn register(&self, id: u32, left: CancellationToken) -> CancellationToken {
+    fn register(&self, id: u32) -> CancellationToken {
+        let left = CancellationToken::new();
         self.unanswered.fetch_add(1, Relaxed);
         match &mut *self.open.lock() {
             Some(open) => drop(open.insert(id, left.clone())),

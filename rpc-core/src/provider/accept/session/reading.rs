@@ -5,10 +5,9 @@
 //! that it has been replaced when the poll returns, and ends.
 
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
@@ -20,7 +19,6 @@ use super::liveness::Traffic;
 use crate::Result;
 use crate::provider::admit::Terms;
 use crate::provider::run::Stuck;
-use crate::wire::outbox::Flush;
 
 pub struct Reading {
     calls: Arc<Calls>,
@@ -148,20 +146,8 @@ impl Reading {
             drop(state);
 
             watch.get_or_insert_with(|| self.calls.host.table.watchdog.watch(|| self.clone()));
-            let (left, mut running) = (job.work.left.clone(), job.run());
-            // If it waits, its own task polls it again, and that one's waker counts.
-            let waiting = match running.poll_unpin(&mut Context::from_waker(Waker::noop())) {
-                Poll::Ready(completed) => {
-                    now = Some(completed.at);
-                    let flush = Flush::Held { calls, now: completed.at };
-                    self.calls.reply(id, completed, flush);
-                    None
-                }
-                Poll::Pending => {
-                    now = Some(tokio::time::Instant::now());
-                    Some(self.calls.adopt(id, left.unwrap_or_default(), running))
-                }
-            };
+            let (ended, waiting) = self.calls.poll_quick(id, job, calls);
+            now = Some(ended);
 
             state = self.state.lock();
             state.polling -= 1;
@@ -196,7 +182,7 @@ impl Stuck for Reading {
         let polled = self.state.lock().polled.take();
         // The method's next calls must not take the new reader's thread too.
         if let Some(terms) = &polled {
-            terms.route.method.threads.record(stuck_for, tokio::time::Instant::now());
+            terms.route.method.on_stuck(stuck_for);
         }
         self.spawn_reader();
         Some(polled?)
