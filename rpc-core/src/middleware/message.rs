@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::context::Head;
 use crate::wire::envelope::Target;
@@ -15,6 +16,8 @@ use crate::{CallId, Error, ErrorKind, Metadata, Result};
 pub struct Request {
     pub(crate) target: Arc<Target>,
     pub(crate) head: Head,
+    /// On a provider, it is cancelled when the caller leaves.
+    pub(crate) left: Option<CancellationToken>,
     /// The rest of the path, below the layers. The lock only makes the type `Sync`.
     pub(super) rest: parking_lot::Mutex<Rest>,
 }
@@ -87,7 +90,12 @@ impl Request {
     where
         F: Future<Output = Result<Response>> + Send + 'static,
     {
-        Self { target, head, rest: parking_lot::Mutex::new(Box::new(|head| Box::pin(rest(head)))) }
+        Self {
+            target,
+            head,
+            left: None,
+            rest: parking_lot::Mutex::new(Box::new(|head| Box::pin(rest(head)))),
+        }
     }
 
     pub(super) fn proceed(self) -> BoxFuture<'static, Result<Response>> {

@@ -84,9 +84,10 @@ impl Stack {
     pub fn run_all(stacks: &[Self], mut request: Request) -> ResponseFuture {
         let Some((first, later)) = stacks.split_first() else { return request.proceed() };
         for stack in later.iter().rev() {
-            let (stack, target, head) =
-                (stack.clone(), request.target.clone(), std::mem::take(&mut request.head));
-            request = Request::new(target, head, |head| stack.into_next().run(Request { head, ..request }));
+            let (stack, target, left) = (stack.clone(), request.target.clone(), request.left.clone());
+            let head = std::mem::take(&mut request.head);
+            let rest = |head| stack.into_next().run(Request { head, ..request });
+            request = Request { left, ..Request::new(target, head, rest) };
         }
         first.call(request)
     }

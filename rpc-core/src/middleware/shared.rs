@@ -16,6 +16,7 @@ use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tower::buffer::Buffer;
 use tower::util::BoxService;
 use tower::{Service, ServiceExt};
@@ -70,7 +71,7 @@ impl SharedService {
             && self.line.lock().strong_count() == 0
             && let Poll::Ready(ready) = guarded_ready(&mut service, &mut Context::from_waker(Waker::noop()))
         {
-            ready.map_or_else(fail, |()| call_unless_late(&mut service, request))
+            ready.map_or_else(fail, |()| call_if_wanted(&mut service, request))
         } else {
             let line = self.line();
             let (buffer, context) = (Line::clone(&line), crate::Context::current());
@@ -108,16 +109,19 @@ impl Service<Waiting> for Buffered {
 
     fn call(&mut self, Waiting { request, context, _line }: Waiting) -> ResponseFuture {
         // While there is a line, another call keeps the lock only long enough to see that.
-        let call = || call_unless_late(&mut self.locked.service.lock(), request);
+        let call = || call_if_wanted(&mut self.locked.service.lock(), request);
         self.failure.take().map_or_else(|| context.enter(call), fail)
     }
 }
 
-/// A call whose deadline has passed would use up a turn of a rate limit, and a buffer that had once grown too long would
+/// A call that nobody waits for would use up a turn of a rate limit, and a buffer that had once grown too long would
 /// hold only such calls from then on.
-fn call_unless_late(service: &mut Boxed, request: Request) -> ResponseFuture {
+fn call_if_wanted(service: &mut Boxed, request: Request) -> ResponseFuture {
     if request.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
         return fail(Error::new(ErrorKind::Timeout, "the deadline passed while the call waited in a layer"));
+    }
+    if request.left.as_ref().is_some_and(CancellationToken::is_cancelled) {
+        return fail(Error::new(ErrorKind::Cancelled, "the caller left while the call waited in a layer"));
     }
     guarded_call(service, request)
 }

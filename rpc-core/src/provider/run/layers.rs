@@ -32,11 +32,13 @@ pub async fn run_layered<L: Lease>(lease: &Arc<L>, head: Head, mut work: Work, s
     let (method, known) = (lease.method(), Arc::<Known>::default());
     let mut poller = Poller::new(head.call_id);
     let context = Context::of(head.clone(), span.clone());
-    let request = Request::new(method.target.clone(), head, {
+    let left = work.left.clone();
+    let mut request = Request::new(method.target.clone(), head, {
         let (lease, known, span, outer) = (lease.clone(), known.clone(), span.clone(), context.clone());
         let cancellable = method.spec.cancellable;
         move |head| run_to_end(below_layers(lease, known, head, work, span, outer), cancellable)
     });
+    request.left = left;
 
     let layers = AssertUnwindSafe(async { Stack::run_all(&method.layers, request).await }).catch_unwind();
     let mut layers = pin!(context.clone().scope(layers.instrument(span.clone())));

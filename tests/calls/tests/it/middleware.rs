@@ -92,6 +92,16 @@ async fn calls_that_expire_in_line_use_up_none_of_the_rate() {
     assert_eq!((worker.runs(), start.elapsed().as_secs()), (2, 0));
 }
 
+#[tokio::test(start_paused = true)]
+async fn calls_whose_callers_leave_the_line_use_up_none_of_the_rate() {
+    let (worker, second) = (Worker::default(), Duration::from_secs(1));
+    let work = testing::proxy(worker.server().layer(RateLimitLayer::new(1, second)));
+    tokio::time::timeout(second / 2, join_all((0..8).map(|_| work.echo("")))).await.unwrap_err();
+    let start = Instant::now();
+    work.echo("").await.unwrap();
+    assert_eq!((worker.runs(), start.elapsed().as_secs()), (2, 0));
+}
+
 #[tokio::test]
 async fn a_concurrency_limit_queues_the_rest() {
     everywhere(
