@@ -32,7 +32,7 @@ pub(crate) struct Stack(Option<Arc<dyn Fn(Request) -> ResponseFuture + Send + Sy
 /// Any tower layer whose service takes a [`Request`] and gives a [`Response`].
 ///
 /// An [`Error`] that it returns reaches the caller as it is. Any other error is logged, and the caller sees
-/// [`ErrorKind::Middleware`].
+/// [`ErrorKind::Middleware`](crate::ErrorKind::Middleware).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a layer for calls",
     note = "use a tower layer whose service is `Send + 'static`, or `rpc_core::middleware::from_fn`"
