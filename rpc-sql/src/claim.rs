@@ -72,23 +72,20 @@ impl<DB: Database> Claim for SqlClaim<DB> {
     async fn release(self: Box<Self>) -> Result<()> {
         let Some(mut open) = self.holder.lock().take() else { return Ok(()) };
         let rollback = async {
-            // A handler is run again after a conflict or a refusal. If it has committed by itself, its writes would be made again.
-            if !DB::CONFLICTS.is_empty()
-                && let Err(error) = DB::run(&mut open, UNDO_WRITES).await
-            {
-                return Err(if is_lasting::<DB>(&error) { ended_by_handler() } else { lost(error) });
-            }
-            match open.rollback().await {
-                Err(error) if is_lasting::<DB>(&error) => Ok(()),
-                result => result.map_err(lost),
+            // A handler is run again after a conflict or a refusal, so none of its writes may have been committed.
+            match DB::run(&mut open, UNDO_WRITES).await {
+                Ok(()) => open.rollback().await.map_err(lost),
+                Err(error) if is_lasting::<DB>(&error) => Err(ended_by_handler()),
+                Err(error) => Err(lost(error)),
             }
         };
         in_time(self.key.time_left.unwrap_or(self.idle_limit), rollback).await
     }
 }
 
+/// By `COMMIT` or `ROLLBACK`, or by a failure for which SQLite undoes the whole transaction. Each later statement commits by itself.
 fn ended_by_handler() -> Error {
-    misuse("the handler ended the call's transaction itself, so what it committed has no key")
+    misuse("a statement of the handler ended the call's transaction, so any writes that were committed have no key")
 }
 
 /// A connection can be cut without a sign. Giving up on it early leaves the caller time for a repeat, which waits for a

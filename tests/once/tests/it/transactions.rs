@@ -249,13 +249,22 @@ async fn a_call_that_is_refused_after_a_conflict_is_repeated() {
 }
 
 #[tokio::test]
-async fn a_handler_that_has_committed_by_itself_is_not_run_again_after_a_conflict_or_a_refusal() {
-    for (commit, last) in [("COMMIT", LOSE), ("COMMIT AND CHAIN", LOSE), ("COMMIT", "SELECT 1")] {
-        let database = Database::new(Kind::Postgres).await;
+async fn a_handler_that_has_ended_its_transaction_is_not_run_again_after_a_conflict_or_a_refusal() {
+    const WRITE: &str = "INSERT INTO effects VALUES (1)";
+    for (kind, ending, last) in [
+        (Kind::Postgres, "COMMIT", LOSE),
+        (Kind::Postgres, "COMMIT AND CHAIN", LOSE),
+        (Kind::Postgres, "COMMIT", "SELECT 1"),
+        (Kind::Postgres, "ROLLBACK", WRITE),
+        (Kind::Sqlite, "COMMIT", "SELECT 1"),
+        (Kind::Sqlite, "COMMIT", "BEGIN"),
+        (Kind::Sqlite, "INSERT OR ROLLBACK INTO rpc_once_store VALUES (1, 1, '')", WRITE),
+    ] {
+        let database = Database::new(kind).await;
         let handler = move || async move {
-            for statement in ["INSERT INTO effects VALUES (1)", commit, last] {
-                Kind::Postgres.in_transaction(statement).await?;
-            }
+            kind.in_transaction(WRITE).await?;
+            let _ignored = kind.in_transaction(ending).await;
+            kind.in_transaction(last).await?;
             Err(Error::unavailable("not now"))
         };
         let result = run(&database, handler).await;
@@ -265,6 +274,8 @@ async fn a_handler_that_has_committed_by_itself_is_not_run_again_after_a_conflic
         );
         assert_eq!(failure(result), (Internal, Ran, true));
         assert_eq!(database.effects_and_answers().await, (1, 0));
+        run(&database, move || kind.in_transaction(WRITE)).await.unwrap();
+        assert_eq!(database.effects_and_answers().await, (2, 1), "the pool still works");
     }
 }
 
