@@ -85,7 +85,9 @@ impl<DB: Database> Claim for SqlClaim<DB> {
 
 /// By `COMMIT` or `ROLLBACK`, or by a failure for which SQLite undoes the whole transaction. Each later statement commits by itself.
 fn ended_by_handler() -> Error {
-    misuse("a statement of the handler ended the call's transaction, so any writes that were committed have no key")
+    misuse(
+        "a statement of the handler ended the call's transaction, so any writes that were committed have no key",
+    )
 }
 
 /// A connection can be cut without a sign. Giving up on it early leaves the caller time for a repeat, which waits for a

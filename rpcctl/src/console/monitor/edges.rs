@@ -127,3 +127,55 @@ fn name_of(caller: &str, program: &str) -> String {
         format!("{caller} ({program})")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::page::Page;
+    use super::*;
+
+    /// A caller's credential and program, its calls, and the faults among them.
+    type Served<'a> = (&'a str, &'a str, u32, u32);
+
+    /// A provider whose counters were nothing at the last reading.
+    fn provider(callers: &[Served]) -> Process {
+        let lines = callers.iter().map(|(caller, program, calls, faults)| {
+            let labels =
+                format!(r#"service="S",version="1",method="m",caller="{caller}",program="{program}""#);
+            format!(
+                "rpc_provider_caller_calls_total{{{labels}}} {calls}\n\
+                 rpc_provider_caller_errors_total{{{labels},kind=\"internal\"}} {faults}\n"
+            )
+        });
+        let earlier = Process::new(Page::read(""), None);
+        Process::new(Page::read(&lines.collect::<String>()), Some(earlier))
+    }
+
+    fn callers(edges: &mut Edges, served: &[Served]) -> Vec<String> {
+        let name = |edge: Edge| match edge.from {
+            Caller::Counted { name, .. } => name,
+            other => panic!("{other:?}"),
+        };
+        edges.update(&[&provider(served)], &BTreeSet::new(), Instant::now()).into_iter().map(name).collect()
+    }
+
+    #[test]
+    fn a_caller_is_named_by_what_tells_it_from_others() {
+        for (caller, program, name) in [
+            ("shop", "checkout", "shop (checkout)"),
+            ("shop", "shop", "shop"),
+            ("shop", "(unnamed)", "shop"),
+            ("shop", OVER_THE_LIMIT, "shop (further programs)"),
+            ("default", "checkout", "checkout"),
+        ] {
+            assert_eq!(callers(&mut Edges::default(), &[(caller, program, 1, 0)]), [name]);
+        }
+    }
+
+    #[test]
+    fn edges_that_fail_now_come_before_those_that_failed_and_then_the_busiest() {
+        let mut edges = Edges::default();
+        callers(&mut edges, &[("failed", "failed", 50, 50)]);
+        let now = [("busy", "busy", 900, 0), ("calm", "calm", 9, 0), ("limping", "limping", 50, 5)];
+        assert_eq!(callers(&mut edges, &now), ["limping", "failed", "busy", "calm"]);
+    }
+}

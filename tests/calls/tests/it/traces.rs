@@ -78,6 +78,19 @@ async fn spans_follow_the_rpc_conventions_and_name_the_caller() {
 }
 
 #[tokio::test]
+async fn a_caller_with_a_credential_is_named_by_that_and_by_its_program() {
+    let spans = Spans::collect();
+    let builder = rpc_core::Provider::builder().bind("127.0.0.1:0").token("shop", "s3cret");
+    let provider = builder.service(PingServer::new(Pong)).start().await.unwrap();
+    let caller = client(&[provider.local_addr()]).token("s3cret").program_name("checkout");
+    caller.build().unwrap().proxy::<PingClient>().ping().await.unwrap();
+
+    let spans = spans.ended(3).await;
+    let served = spans.iter().find(|span| span.span_kind == SpanKind::Server).unwrap();
+    assert_eq!(["caller", "program"].map(|key| attribute(served, key)), ["shop", "checkout"]);
+}
+
+#[tokio::test]
 async fn the_spans_of_a_grpc_call_name_that_system() {
     let spans = Spans::collect();
     let proto = rpc_grpc::export_proto::<PingClient>("").unwrap();
