@@ -84,7 +84,7 @@ scene("a canary is started, seen to fail beside the others, rolled back and remo
   await tab.see("#rules h2", MARKUP);
 });
 
-scene("promoting a canary warns if one quiet method fails on it, or if it gives no metrics", async (system, open) => {
+scene("promoting a canary warns if one quiet method fails on it, or if it is untried or gives no metrics", async (system, open) => {
   const tags = { RPC_TAGS: "track=canary" };
   const stable = await system.provider("--host payments");
   const canary = await system.provider("--host payments --fail 100", tags);
@@ -112,8 +112,14 @@ scene("promoting a canary warns if one quiet method fails on it, or if it gives 
   await tab.see("#reasons", `calls fail on ${canary.address}; charge: 100%`);
   await promote(`Payments@1.0 is failing on ${canary.address}`);
 
-  // Its successor refuses the token that everyone else has. It is not shown with the figures of the node that it replaced.
+  // A new process of that build has a clean record, and has shown nothing.
   await kill(canary.child);
+  const untried = await system.provider("--host payments --fail 100", tags);
+  await tab.see("#rules tr", /^track=canaryPayments@1.0–/);
+  await promote(`Payments@1.0 has served no call on ${untried.address}`);
+
+  // Its successor refuses the token that everyone else has. It is not shown with the figures of the node that it replaced.
+  await kill(untried.child);
   const locked = await system.provider("--host payments", { ...tags, RPC_TOKEN: "another-token" });
   await tab.see("#rules tr", /^track=canaryPayments@1.0No metrics from 1 node–/);
   await tab.see("#summary .warn", "1 unmeasured");

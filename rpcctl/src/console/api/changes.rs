@@ -159,6 +159,7 @@ impl<'a> Live<'a> {
         let suspects = Suspects {
             failing: those(Node::is_failing),
             unmeasured: those(|node| node.unmeasured.is_some()),
+            untried: those(|node| node.untried),
         };
         Ok(Self { app, records, rules, unhealthy, suspects })
     }

@@ -24,6 +24,8 @@ pub struct Suspects {
     pub failing: Vec<Record>,
     /// They give no metrics, so they may be failing unseen. One that refuses our credential may refuse its callers' too.
     pub unmeasured: Vec<Record>,
+    /// They have served no call. They have to get some, so only a large share draws a warning.
+    pub untried: Vec<Record>,
 }
 
 impl Preview {
@@ -94,14 +96,19 @@ impl Preview {
 impl Suspects {
     /// A warning for each service whose suspect nodes get a larger share in the second state than in the first.
     fn warnings(&self, calls: &Calls, states: [(&Rules, &[Record]); 2]) -> Vec<String> {
-        let failing = more_to(&self.failing, "is failing", calls, states);
-        [failing, more_to(&self.unmeasured, "gives no metrics", calls, states)].concat()
+        let kinds = [
+            (&self.failing, "is failing", 0.0),
+            (&self.unmeasured, "gives no metrics", 0.0),
+            (&self.untried, "has served no call", 50.0),
+        ];
+        kinds.map(|(suspects, trouble, least)| more_to(suspects, trouble, least, calls, states)).concat()
     }
 }
 
 fn more_to(
     suspects: &[Record],
     trouble: &str,
+    least_percent: f64,
     calls: &Calls,
     states: [(&Rules, &[Record]); 2],
 ) -> Vec<String> {
@@ -113,7 +120,7 @@ fn more_to(
             calls.percent_to(&service, rules, records, |record| own.contains(&record.address))
         });
         let nodes = some_of(&Vec::from_iter(own));
-        (after > before + 1e-6)
+        (after > before + 1e-6 && after >= least_percent)
             .then(|| format!("{service} {trouble} on {nodes}, which would get {after:.0}% of its calls"))
     };
     BTreeSet::from_iter(suspects.iter().map(Service::of)).into_iter().filter_map(warning).collect()

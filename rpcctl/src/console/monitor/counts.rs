@@ -180,6 +180,17 @@ impl Figures {
         std::cmp::Reverse((self.is_failing_now(), self.tone, self.failed.to_bits(), latency))
     }
 
+    /// Makes these the figures of the last calls, which ended this long ago.
+    pub fn set_age(&mut self, age: Duration) {
+        self.traffic.calls = 0.0;
+        self.traffic.errors = 0.0;
+        // That calls went well some time ago does not say that they would now.
+        if self.tone == Tone::Good {
+            self.tone = Tone::Idle;
+        }
+        self.age = Some(age.as_secs());
+    }
+
     pub fn is_failing_now(&self) -> bool {
         self.tone >= Tone::Warn && self.age.is_none()
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::counts::{Counts, Figures, Tone};
+use super::counts::{Counts, Figures};
 
 pub const KEPT: Duration = Duration::from_secs(300);
 
@@ -26,13 +26,7 @@ impl<K: Ord + Clone> Memory<K> {
     ) -> BTreeMap<K, Figures> {
         self.0.retain(|key, (_, time)| now - *time < KEPT || held(key));
         for (figures, time) in self.0.values_mut() {
-            figures.traffic.calls = 0.0;
-            figures.traffic.errors = 0.0;
-            // That calls went well some time ago does not say that they would now.
-            if figures.tone == Tone::Good {
-                figures.tone = Tone::Idle;
-            }
-            figures.age = Some((now - *time).as_secs());
+            figures.set_age(now - *time);
         }
         let busy = rates.into_iter().filter(|(_, counts)| !counts.is_empty());
         self.0.extend(busy.map(|(key, counts)| (key, (counts.figures(), now))));
@@ -42,6 +36,7 @@ impl<K: Ord + Clone> Memory<K> {
 
 #[cfg(test)]
 mod tests {
+    use super::super::counts::Tone;
     use super::*;
 
     #[test]

@@ -19,6 +19,7 @@ mod process;
 mod roster;
 mod survey;
 mod tables;
+mod tally;
 mod verdict;
 mod watcher;
 

@@ -7,18 +7,7 @@ use std::time::Instant;
 
 use super::counts::{Counts, Figures};
 use super::memory::KEPT;
-
-/// A method is judged by about this many calls, however long they took to come. A canary gets few.
-const CALLS_JUDGED: f64 = 20.0;
-
-/// Fewer failures beyond those expected, or smaller shares, happen by chance to some node of a large fleet.
-const LEAST_EXCESS: f64 = 3.0;
-const LEAST_FAULTS: f64 = 0.1;
-const LEAST_ERRORS: f64 = 0.5;
-
-/// A share is far above another at the ratio at which clients eject a node, or, where that can't be reached, at this gap.
-const TIMES_WORSE: f64 = 4.0;
-const WIDE_GAP: f64 = 0.5;
+use super::tally::Tally;
 
 /// The tallies of one service, by method and then by process.
 #[derive(Default)]
@@ -32,37 +21,38 @@ pub struct Reading<'a> {
     pub calls: BTreeMap<&'a str, &'a Counts>,
 }
 
-/// The latest calls of one method on one process.
-struct Tally {
-    calls: Counts,
-    /// How many of them would have failed on its peers, as those were doing at the time of each. A quiet process is thus
-    /// not blamed for an outage that a busy one has already forgotten.
-    expected_errors: f64,
-    expected_faults: f64,
-    last_call: Instant,
+/// Some processes, and the sum of their [`Tally::calls`] of one method.
+struct Peers<'a> {
+    processes: BTreeSet<&'a str>,
+    calls: [Counts; 2],
 }
 
 impl Outliers {
     /// Takes a reading of each process. Gives each one that stands apart, with its worst method and how that fails.
     pub fn update(&mut self, readings: &BTreeMap<&str, Reading>, now: Instant) -> BTreeMap<String, String> {
+        // A canary that has been rolled back gets no calls, and is no better for waiting.
+        let is_kept = |tally: &Tally, reading: &Reading| reading.is_canary || now - tally.last_call < KEPT;
         self.0.retain(|_, tallies| {
-            tallies
-                .retain(|process, tally| readings.contains_key(&**process) && now - tally.last_call < KEPT);
+            tallies.retain(|process, tally| readings.get(&**process).is_some_and(|one| is_kept(tally, one)));
             !tallies.is_empty()
         });
         // Canaries are set beside the stable processes only, or two of one build would excuse each other.
         let has_stable = readings.values().any(|reading| !reading.is_canary);
-        let peers = readings.iter().filter(|(_, reading)| !(has_stable && reading.is_canary));
-        let peers = BTreeSet::from_iter(peers.map(|(process, _)| *process));
+        let stable = readings.iter().filter(|(_, reading)| !(has_stable && reading.is_canary));
+        let stable = BTreeSet::from_iter(stable.map(|(process, _)| *process));
 
-        let mut by_method = BTreeMap::<_, BTreeMap<_, _>>::new();
+        let mut called = BTreeMap::<_, Vec<_>>::new();
         for (process, reading) in readings {
             for (method, calls) in &reading.calls {
-                by_method.entry(*method).or_default().insert(*process, *calls);
+                let tallies = self.0.entry(method.to_string()).or_default();
+                tallies.entry(process.to_string()).or_insert_with(|| Tally::new(now)).record(calls, now);
+                called.entry(*method).or_default().push(*process);
             }
         }
-        for (method, new) in by_method {
-            count(self.0.entry(method.into()).or_default(), &new, &peers, now);
+        for (method, tallies) in &mut self.0 {
+            if let Some(called) = called.get(&**method) {
+                judge(tallies, called, &stable);
+            }
         }
         self.worst_methods()
     }
@@ -71,7 +61,7 @@ impl Outliers {
         let mut apart = Vec::new();
         for (method, tallies) in &self.0 {
             let outliers = tallies.iter().filter(|(_, tally)| tally.stands_apart());
-            apart.extend(outliers.map(|(process, tally)| (process, method, tally.calls.figures())));
+            apart.extend(outliers.map(|(process, tally)| (process, method, tally.figures())));
         }
         // A process's worst method comes last, and so replaces its others in the map.
         apart.sort_by_key(|(.., figures)| Reverse(figures.rank()));
@@ -82,62 +72,39 @@ impl Outliers {
     }
 }
 
-/// Adds each process's `new` calls of one method to its tally.
-fn count(
-    tallies: &mut BTreeMap<String, Tally>,
-    new: &BTreeMap<&str, &Counts>,
-    peers: &BTreeSet<&str>,
-    now: Instant,
-) {
-    let (mut peers_new, mut peers_earlier) = (Counts::default(), Counts::default());
-    for process in peers {
-        peers_new.add(new.get(process).copied().unwrap_or(&Counts::default()));
-        peers_earlier.add(tallies.get(*process).map_or(&Counts::default(), |tally| &tally.calls));
-    }
-    for (process, new) in new {
-        let tally = tallies.entry(process.to_string()).or_insert_with(|| Tally::new(now));
-        // A process that is its own only peer is set beside itself, and so never stands apart.
-        let others = if peers.len() > 1 && peers.contains(process) {
-            [peers_new.since(new), peers_earlier.since(&tally.calls)]
-        } else {
-            [peers_new.clone(), peers_earlier.clone()]
-        };
-        tally.add(new, &others, now);
+/// Judges the latest calls of one method, on the processes that were `called`.
+fn judge(tallies: &mut BTreeMap<String, Tally>, called: &[&str], stable: &BTreeSet<&str>) {
+    // A process that stands apart would excuse others, so it is a peer only where there is no other.
+    let mut sound = stable.clone();
+    sound.retain(|process| !tallies.get(*process).is_some_and(Tally::stands_apart));
+    let choices = [sound, stable.clone()].map(|processes| Peers::of(processes, tallies));
+    for process in called {
+        let Some(tally) = tallies.get_mut(*process) else { continue };
+        match choices.iter().find_map(|peers| peers.without(process, tally)) {
+            Some(peers) => tally.judge(&peers),
+            None => tally.clear(),
+        }
     }
 }
 
-impl Tally {
-    fn new(now: Instant) -> Self {
-        Self { calls: Counts::default(), expected_errors: 0.0, expected_faults: 0.0, last_call: now }
-    }
-
-    /// `others` are the peers' new and earlier calls. The worse counts, so that a failure which has just reached them all
-    /// sets none apart.
-    fn add(&mut self, new: &Counts, others: &[Counts; 2], now: Instant) {
-        let others = Vec::from_iter(others.iter().filter(|calls| !calls.is_empty()).map(Counts::figures));
-        let worst = |share: fn(&Figures) -> f64| others.iter().map(share).reduce(f64::max);
-        // If no peer has served the method, saying no is taken for normal, and a fault is not.
-        let errors = worst(|figures| figures.failed).unwrap_or(1.0);
-        let faults = worst(|figures| figures.faults).unwrap_or(0.0);
-
-        let earlier = std::mem::replace(&mut self.calls, new.clone());
-        let kept = ((CALLS_JUDGED - new.total()) / earlier.total().max(1.0)).clamp(0.0, 1.0);
-        if kept > 0.0 {
-            self.calls.add_scaled(&earlier, kept);
+impl<'a> Peers<'a> {
+    fn of(processes: BTreeSet<&'a str>, tallies: &BTreeMap<String, Tally>) -> Self {
+        let mut calls = <[Counts; 2]>::default();
+        for tally in processes.iter().filter_map(|process| tallies.get(*process)) {
+            for (sum, own) in calls.iter_mut().zip(&tally.calls) {
+                sum.add(own);
+            }
         }
-        self.expected_errors = self.expected_errors * kept + errors * new.total();
-        self.expected_faults = self.expected_faults * kept + faults * new.total();
-        self.last_call = now;
+        Self { processes, calls }
     }
 
-    fn stands_apart(&self) -> bool {
-        let (Figures { faults, failed, .. }, calls) = (self.calls.figures(), self.calls.total());
-        let is_far_above = |share: f64, expected: f64| {
-            ((share - expected) * calls).round() >= LEAST_EXCESS
-                && (share >= TIMES_WORSE * expected || share >= expected + WIDE_GAP)
-        };
-        (faults >= LEAST_FAULTS && is_far_above(faults, self.expected_faults / calls))
-            || (failed >= LEAST_ERRORS && is_far_above(failed, self.expected_errors / calls))
+    /// The calls of all but `process`, or `None` if there is no other.
+    fn without(&self, process: &str, tally: &Tally) -> Option<[Counts; 2]> {
+        self.processes.iter().find(|other| **other != process)?;
+        if !self.processes.contains(process) {
+            return Some(self.calls.clone());
+        }
+        Some([0, 1].map(|part| self.calls[part].since(&tally.calls[part])))
     }
 }
 
@@ -145,13 +112,20 @@ impl Tally {
 mod tests {
     use std::time::Duration;
 
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
     use super::*;
 
     /// At each reading: the calls of `reserve`, how many were faults, and how many other errors.
     type Script<'a> = &'a [(u32, u32, u32)];
 
-    /// Reads each minute. A process whose name starts with `c` is a canary. Gives the outliers at each reading.
     fn history(processes: &[(&str, Script)]) -> Vec<BTreeMap<String, String>> {
+        read_every(Duration::from_secs(60), processes)
+    }
+
+    /// A process whose name starts with `c` is a canary. Gives the outliers at each reading.
+    fn read_every(interval: Duration, processes: &[(&str, Script)]) -> Vec<BTreeMap<String, String>> {
         let (mut outliers, start) = (Outliers::default(), Instant::now());
         let growth = |(calls, faults, others): (u32, u32, u32)| {
             let mut counts = Counts::default();
@@ -161,16 +135,16 @@ mod tests {
             counts.since(&Counts::default())
         };
         let busy = growth((1000, 0, 0));
-        let read = |minute: usize| {
+        let read = |at: usize| {
             let grown = Vec::from_iter(
-                processes.iter().map(|(_, script)| growth(script.get(minute).copied().unwrap_or_default())),
+                processes.iter().map(|(_, script)| growth(script.get(at).copied().unwrap_or_default())),
             );
             let readings = processes.iter().zip(&grown).map(|((name, _), reserve)| {
                 let mut calls = BTreeMap::from([("count", &busy), ("reserve", reserve)]);
                 calls.retain(|_, counts| !counts.is_empty());
                 (*name, Reading { is_canary: name.starts_with('c'), calls })
             });
-            outliers.update(&readings.collect(), start + Duration::from_secs(60 * minute as u64))
+            outliers.update(&readings.collect(), start + interval * at as u32)
         };
         (0..processes[0].1.len()).map(read).collect()
     }
@@ -198,15 +172,67 @@ mod tests {
     }
 
     #[test]
+    fn a_bad_stable_process_does_not_excuse_a_canary() {
+        let (bad, well) = ([(10, 0, 10); 2], [(10, 0, 0); 2]);
+        assert_eq!(at_last(&[("c", &[(10, 0, 8); 2]), ("s1", &bad), ("s2", &well)]), ["c", "s1"]);
+    }
+
+    #[test]
+    fn a_canary_that_takes_every_call_is_found_if_a_method_always_says_no() {
+        assert_eq!(at_last(&[("c", &[(15, 0, 15); 2]), ("s", &[])]), ["c"]);
+        assert_eq!(at_last(&[("c", &[(50, 0, 40); 9]), ("s", &[])]), [""; 0]);
+    }
+
+    #[test]
+    fn with_no_calls_a_canary_keeps_its_mark_and_another_process_loses_it() {
+        let long_ago = [&[(9, 9, 0)][..], &[(0, 0, 0); 5]].concat();
+        assert_eq!(at_last(&[("c", &long_ago), ("s1", &long_ago), ("s2", &[(400, 0, 0)])]), ["c"]);
+    }
+
+    const OFTEN: Duration = Duration::from_secs(2);
+
+    /// 300 readings of `calls` each, which fail at random.
+    fn at_random(random: &mut StdRng, calls: u32, [faults, others]: [f64; 2]) -> Vec<(u32, u32, u32)> {
+        let reading = |_| {
+            let draws = Vec::from_iter((0..calls).map(|_| random.random::<f64>()));
+            let below = |share| draws.iter().filter(|draw| **draw < share).count() as u32;
+            (calls, below(faults), below(faults + others) - below(faults))
+        };
+        (0..300).map(reading).collect()
+    }
+
+    #[test]
+    fn a_canary_that_goes_on_failing_some_calls_stays_marked() {
+        let random = &mut StdRng::seed_from_u64(1);
+        for shares in [[0.07, 0.0], [0.12, 0.0], [0.0, 0.3], [0.0, 0.4]] {
+            let found =
+                read_every(OFTEN, &[("c", &at_random(random, 30, shares)), ("s", &[(70, 0, 0); 300])]);
+            assert!(found[20..].iter().all(|found| found.contains_key("c")), "{shares:?}");
+        }
+    }
+
+    #[test]
+    fn processes_that_fail_alike_are_seldom_marked() {
+        let (random, mut readings) = (&mut StdRng::seed_from_u64(1), Vec::new());
+        for shares in [[0.01, 0.0], [0.05, 0.0], [0.45, 0.0], [0.0, 0.1], [0.0, 0.5], [0.02, 0.8]] {
+            for calls in [1, 10, 100] {
+                let [c, s1, s2] = [1, 2, 2].map(|share| at_random(random, share * calls, shares));
+                readings.extend(read_every(OFTEN, &[("c", &c), ("s1", &s1), ("s2", &s2)]));
+            }
+        }
+        let marked = readings.iter().filter(|found| !found.is_empty()).count();
+        assert!(marked < readings.len() / 50, "{marked} of {} readings", readings.len());
+    }
+
+    #[test]
     fn failures_that_are_few_or_have_no_peer_or_are_over_set_no_process_apart() {
         let well: Script = &[(400, 0, 0)];
-        for script in [&[(100, 5, 0)][..], &[(100, 0, 30)], &[(90, 90, 0), (9, 0, 0), (9, 0, 0), (19, 0, 0)]]
-        {
+        for script in [&[(100, 4, 0)][..], &[(100, 0, 20)], &[(90, 90, 0), (9, 0, 0), (9, 0, 0), (9, 0, 0)]] {
             assert_eq!(at_last(&[("c", script), ("s", well)]), [""; 0], "{script:?}");
         }
         assert_eq!(at_last(&[("s1", &[(6, 0, 6)]), ("s2", &[])]), [""; 0]);
         assert_eq!(at_last(&[("s", &[(9, 9, 0)])]), [""; 0]);
-        let long_ago = [&[(9, 9, 0)][..], &[(0, 0, 0); 5]].concat();
+        let long_ago = [&[(9, 9, 0)][..], &[(1, 0, 0); 5]].concat();
         assert_eq!(at_last(&[("c", &long_ago), ("s", well)]), [""; 0]);
     }
 
@@ -217,5 +243,9 @@ mod tests {
             let found = history(&[(quiet, &script(2)), ("s1", &script(40))]);
             assert!(found.iter().all(BTreeMap::is_empty), "{found:?}");
         }
+        let in_turn = |own| (0..30).map(move |at| u32::from(at % 3 == own)).map(|calls| (calls, calls, 0));
+        let [c, s1, s2] = [0, 1, 2].map(|own| Vec::from_iter([(99, 0, 0)].into_iter().chain(in_turn(own))));
+        let found = history(&[("c", &c), ("s1", &s1), ("s2", &s2)]);
+        assert!(found.iter().all(BTreeMap::is_empty), "{found:?}");
     }
 }

@@ -61,6 +61,9 @@ pub struct Node {
     pub avoided: bool,
     /// Why a node that answers has no figures.
     pub unmeasured: Option<String>,
+    /// Whether it has yet to serve a call, though another node of its service has.
+    #[serde(skip)]
+    pub untried: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -150,7 +153,16 @@ impl Node {
     /// One that is listed, and has yet to be measured.
     pub fn new(record: &Record, row: Row) -> Self {
         let record = record.clone();
-        Self { row, record, fate: None, figures: None, outlier: None, avoided: false, unmeasured: None }
+        Self {
+            row,
+            record,
+            fate: None,
+            figures: None,
+            outlier: None,
+            avoided: false,
+            unmeasured: None,
+            untried: false,
+        }
     }
 
     pub fn key(&self) -> (Service, NodeId) {

@@ -42,6 +42,11 @@ impl Process {
         Self { page, services: BTreeSet::new(), growth, rates }
     }
 
+    /// Whether any call of the service has ended since the process started.
+    pub fn has_served(&self, service: &Service) -> bool {
+        by_method(&self.page.counters, service).any(|(_, counts)| !counts.is_empty())
+    }
+
     /// The rates of a service's calls in the window. It takes two readings to know them.
     pub fn served(&self, service: &Service) -> Option<Counts> {
         self.growth.back().map(|_| sum_of(&self.rates, service))

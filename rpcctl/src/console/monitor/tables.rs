@@ -53,6 +53,7 @@ impl Tables {
         self.processes.update(&nodes, pages);
         self.measure(&mut nodes, now);
         self.mark_outliers(&mut nodes, &rules, now);
+        self.mark_untried(&mut nodes);
         let totals = BTreeMap::from_iter(by_service(&nodes).into_iter().filter_map(|(service, nodes)| {
             let rates = self.processes.sum(&nodes, |process| process.served(&service))?;
             Some((service, rates))
@@ -68,7 +69,8 @@ impl Tables {
         let processes = &self.processes;
         let figures = self.services.update(totals, now, |_| false);
         let routes = self.canaries.update(&rules, &by_service, now, |service, nodes| {
-            processes.sum(nodes, |process| process.served_lately(service))
+            [Process::served_lately, Process::served]
+                .map(|rates| processes.sum(nodes, |process| rates(process, service)).unwrap_or_default())
         });
         let mut edges = self.edges.update(&Vec::from_iter(processes.by_id.values()), &unserved, now);
 
@@ -130,6 +132,18 @@ impl Tables {
         for node in nodes {
             let own = found.get(&Service::of(&node.record)).zip(self.processes.id_of(node));
             node.outlier = own.and_then(|(found, id)| found.get(id).cloned());
+        }
+    }
+
+    fn mark_untried(&self, nodes: &mut [Node]) {
+        let has_served = |node: &Node| {
+            let process = &self.processes.by_id[self.processes.id_of(node)?];
+            Some(process.has_served(&Service::of(&node.record)))
+        };
+        let tried = nodes.iter().filter(|node| has_served(node) == Some(true));
+        let in_use = BTreeSet::from_iter(tried.map(|node| Service::of(&node.record)));
+        for node in nodes {
+            node.untried = has_served(node) == Some(false) && in_use.contains(&Service::of(&node.record));
         }
     }
 
