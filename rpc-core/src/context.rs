@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
+use crate::call_id::CallId;
 use crate::deadline::after;
 use crate::metadata::Metadata;
 use crate::metrics::callers::CallerLabels;
@@ -87,11 +88,6 @@ pub(crate) struct Claimed {
     pub effect_id: u128,
     pub transaction: Arc<dyn Any + Send + Sync>,
 }
-
-/// Names one call, and stays the same across its retries. It displays as 32 hexadecimal digits.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-#[repr(align(8))]
-pub struct CallId(pub(crate) [u8; 16]);
 
 impl Context {
     /// An empty context.
@@ -257,29 +253,6 @@ impl Origin {
     /// The name that it gives itself, unless [`caller`](Self::caller) says as much.
     pub fn program(&self) -> Option<&str> {
         self.labels.known_program().filter(|program| *program != self.caller())
-    }
-}
-
-impl CallId {
-    /// The reverse of `Display`.
-    pub fn parse(text: &str) -> Option<Self> {
-        u128::from_str_radix(text, 16).ok().filter(|_| text.len() == 32).map(|id| Self(id.to_be_bytes()))
-    }
-
-    pub(crate) fn random() -> Self {
-        Self(rand::random::<u128>().to_le_bytes())
-    }
-}
-
-impl fmt::Display for CallId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", u128::from_be_bytes(self.0))
-    }
-}
-
-impl fmt::Debug for CallId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "CallId({self})")
     }
 }
 

@@ -13,6 +13,7 @@
 extern crate self as rpc_core;
 
 mod boxed;
+mod call_id;
 mod client;
 mod context;
 pub mod contract;
@@ -50,8 +51,9 @@ mod wire;
 
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
+pub use call_id::CallId;
 pub use client::{Backoff, CallExt, CallInfo, CallOptions, Client, ClientBuilder, Proxy, balance, tools};
-pub use context::{CallId, Context};
+pub use context::Context;
 pub use error::{Error, ErrorKind, Outcome, Result, ResultExt};
 pub use metadata::Metadata;
 pub use provider::{

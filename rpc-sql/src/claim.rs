@@ -7,8 +7,9 @@ use std::time::Duration;
 use rpc_core::once::{Claim, Key, Record, Writes};
 use rpc_core::{Error, Result, async_trait};
 
-use crate::database::{Database, RowId};
+use crate::database::Database;
 use crate::errors::{conflict, failed_commit, is_conflict, is_lasting, lost};
+use crate::row_id::RowId;
 use crate::transaction::{Holder, lend, misuse};
 use crate::turns::Turn;
 
@@ -32,7 +33,7 @@ impl<DB: Database> Claim for SqlClaim<DB> {
     }
 
     fn effect_id(&self) -> u128 {
-        self.id.into()
+        u128::from_be_bytes(self.id.hash())
     }
 
     fn time_limit(&self) -> Option<Duration> {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rpc_core::once::{Key, Record};
-use sha2::{Digest, Sha256};
+
+use crate::row_id::RowId;
 
 /// [`sqlx::Postgres`] or [`sqlx::Sqlite`].
 pub trait Database: Dialect + Queries {
@@ -15,27 +16,6 @@ pub trait Database: Dialect + Queries {
 
 /// The lock of a database that has only one.
 pub const WHOLE_DATABASE: i64 = 0;
-
-/// A key's primary key. A hash has a fixed size, and takes text that a database would refuse.
-#[derive(Clone, Copy)]
-pub struct RowId(pub [u8; 16]);
-
-impl RowId {
-    pub fn of(key: &Key) -> Self {
-        let mut hash = Sha256::new();
-        for part in [key.caller.as_deref().unwrap_or_default(), &key.target, &key.name] {
-            hash.update((part.len() as u64).to_le_bytes());
-            hash.update(part);
-        }
-        Self(*hash.finalize().first_chunk().expect("SHA-256 has 32 bytes"))
-    }
-}
-
-impl From<RowId> for u128 {
-    fn from(id: RowId) -> Self {
-        Self::from_be_bytes(id.0)
-    }
-}
 
 pub trait Dialect: sqlx::Database {
     /// Opens a transaction beside which no other migrates.
@@ -63,7 +43,7 @@ pub trait Dialect: sqlx::Database {
     fn delete_expired_sql(most_rows: u32) -> String;
 
     fn lock(id: RowId) -> i64 {
-        if Self::ONE_WRITER { WHOLE_DATABASE } else { i128::from_le_bytes(id.0) as i64 }
+        if Self::ONE_WRITER { WHOLE_DATABASE } else { i128::from_le_bytes(id.hash()) as i64 }
     }
 
     /// Whether an error with this code may not happen again.
@@ -107,7 +87,8 @@ macro_rules! queries {
         const _: () = {
             use rpc_core::Printable;
             use rpc_core::once::{Key, Record};
-            use $crate::database::{Queries, RowId};
+            use $crate::database::Queries;
+            use $crate::row_id::RowId;
 
             impl Queries for $database {
                 async fn run(on: &mut Self::Connection, sql: &'static str) -> sqlx::Result<()> {
@@ -120,7 +101,7 @@ macro_rules! queries {
 
                 async fn find(on: &mut Self::Connection, id: RowId) -> sqlx::Result<Option<Record>> {
                     let row: Option<(Vec<u8>, Vec<u8>)> =
-                        sqlx::query_as(Self::FIND).bind(&id.0[..]).fetch_optional(on).await?;
+                        sqlx::query_as(Self::FIND).bind(id.bytes()).fetch_optional(on).await?;
                     Ok(row.map(|row| Record { arguments: row.0.into(), answer: row.1.into() }))
                 }
 
@@ -132,7 +113,14 @@ macro_rules! queries {
                     record: &Record,
                     retention: Duration,
                 ) -> sqlx::Result<bool> {
-                    let mut insert = sqlx::query(sqlx::AssertSqlSafe(sql)).bind(&id.0[..]);
+                    let mut values = <Self as sqlx::Database>::Arguments::default();
+                    // Room for the usual names. A buffer that grew would copy the record again.
+                    sqlx::Arguments::reserve(
+                        &mut values,
+                        7,
+                        256 + record.arguments.len() + record.answer.len(),
+                    );
+                    let mut insert = sqlx::query_with(sqlx::AssertSqlSafe(sql), values).bind(id.bytes());
                     for text in [key.caller.as_deref().unwrap_or_default(), &key.target, &key.name] {
                         insert = insert.bind(Printable(text).to_string());
                     }

@@ -50,6 +50,7 @@ mod errors;
 mod outage;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod row_id;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod store;

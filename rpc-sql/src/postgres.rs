@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use sqlx::Postgres;
 
-use crate::database::{Database, Dialect, RowId, queries};
+use crate::database::{Database, Dialect, queries};
+use crate::row_id::RowId;
 
 impl Database for Postgres {
     const MIGRATION: &'static str = include_str!("../migrations/postgres.sql");
@@ -33,9 +34,9 @@ impl Dialect for Postgres {
 
     /// The procedure reads its arguments from the comment, which must follow the last semicolon to be no part of a statement.
     fn begin_sql(id: RowId, idle_limit: Duration) -> String {
-        let (lock, id) = (Self::lock(id), u128::from(id));
+        let (lock, id) = (Self::lock(id), hex::encode(id.bytes()));
         let millis = idle_limit.as_millis().clamp(1, i32::MAX as u128);
-        format!("BEGIN; CALL rpc_once_claim(); SAVEPOINT rpc_once; -- |{id:032x}|{lock}|{millis}|")
+        format!("BEGIN; CALL rpc_once_claim(); SAVEPOINT rpc_once; -- |{id}|{lock}|{millis}|")
     }
 
     /// The setting is the claim's, and is no boolean once the handler has ended the transaction itself. Under snapshot

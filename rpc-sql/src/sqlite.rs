@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use sqlx::Sqlite;
 
-use crate::database::{Database, Dialect, RowId, queries};
+use crate::database::{Database, Dialect, queries};
+use crate::row_id::RowId;
 
 impl Database for Sqlite {
     const MIGRATION: &'static str = include_str!("../migrations/sqlite.sql");

@@ -11,9 +11,10 @@ use sqlx::{AssertSqlSafe, Pool};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::claim::SqlClaim;
-use crate::database::{Database, RowId, WHOLE_DATABASE};
+use crate::database::{Database, WHOLE_DATABASE};
 use crate::errors::{config, is_conflict, unavailable};
 use crate::outage::Outage;
+use crate::row_id::RowId;
 use crate::turns::Turns;
 
 /// The layout of the tables that this build reads and writes, and what their procedures do: [`migrate`] replaces neither.

@@ -51,7 +51,8 @@ pub fn run(
         let Scope { options, info, keys, .. } = Scope::current();
         let merged = options.map(|options| merge(&options, defaults, keys, key_depth, method));
         let options = merged.as_deref().unwrap_or(defaults);
-        let (call_id, context) = (CallId::random(), Context::current());
+        let call_id = if method.once { CallId::time_ordered() } else { CallId::random() };
+        let context = Context::current();
         let deadline = deadline_of(start, options, method.timeout(route), &context);
         let mut head = Head { call_id: Some(call_id), deadline: Some(deadline), ..Head::default() };
         head.metadata.merge(context.metadata().propagated());

@@ -1,7 +1,7 @@
 //! What `once` costs. Each pair of methods is timed in turn, on one provider process with the default runtime.
 
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use rpc_core::{Client, Provider, ResultExt, async_trait, rpc_service};
@@ -68,7 +68,7 @@ async fn pay(tx: &mut PgConnection, source: i32, target: i32) -> sqlx::Result<i6
     sqlx::query_scalar(update).bind(target).bind(1_i64).fetch_one(tx).await
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
 pub struct Flags {
     /// Time the memory store instead of Postgres
     #[arg(long)]
@@ -82,6 +82,9 @@ pub struct Flags {
     /// Reach Postgres through a relay that holds data for a millisecond or two each way
     #[arg(long, conflicts_with = "memory")]
     distant: bool,
+    /// Give the hand-written table version 7 UUIDs, as a `once` call has, in place of random keys
+    #[arg(long, conflicts_with = "memory")]
+    ordered_keys: bool,
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
@@ -126,11 +129,11 @@ pub async fn run(flags: Flags) -> Result<()> {
 }
 
 async fn calls_per_second(flags: &Flags, proxy: &TimedClient, length: Duration, once: bool) -> Result<f64> {
-    let (start, memory) = (Instant::now(), flags.memory);
+    let (start, flags) = (Instant::now(), *flags);
     let caller = |proxy: TimedClient| async move {
         let mut calls = 0_u32;
         while start.elapsed() < length {
-            call(&proxy, memory, once).await?;
+            call(&proxy, flags, once).await?;
             calls += 1;
         }
         rpc_core::Result::<_>::Ok(calls)
@@ -140,8 +143,8 @@ async fn calls_per_second(flags: &Flags, proxy: &TimedClient, length: Duration, 
     Ok(f64::from(calls) / start.elapsed().as_secs_f64())
 }
 
-async fn call(proxy: &TimedClient, memory: bool, once: bool) -> rpc_core::Result<()> {
-    if memory {
+async fn call(proxy: &TimedClient, flags: Flags, once: bool) -> rpc_core::Result<()> {
+    if flags.memory {
         let text = "x".repeat(64);
         return if once { proxy.echo_once(text) } else { proxy.echo(text) }.await.map(drop);
     }
@@ -150,7 +153,13 @@ async fn call(proxy: &TimedClient, memory: bool, once: bool) -> rpc_core::Result
     if once {
         return proxy.pay_once(source, target).await.map(drop);
     }
-    proxy.pay_by_hand(format!("{:032x}", rand::random::<u128>()), source, target).await.map(drop)
+    let key = if flags.ordered_keys { ordered_key() } else { rand::random() };
+    proxy.pay_by_hand(format!("{key:032x}"), source, target).await.map(drop)
+}
+
+fn ordered_key() -> u128 {
+    let millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+    uuid::Builder::from_unix_timestamp_millis(millis, &rand::random()).into_uuid().as_u128()
 }
 
 #[derive(clap::Args)]

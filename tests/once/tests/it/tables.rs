@@ -123,6 +123,30 @@ async fn an_expired_key_is_free_and_its_row_is_deleted() {
     }
 }
 
+#[tokio::test]
+async fn rows_whose_keys_are_version_7_uuids_are_in_the_order_of_their_times() {
+    for kind in KINDS {
+        let database = Database::new(kind).await;
+        let desk = patient::proxy(database.server().await);
+        // One time in two spellings, which are two keys, between an earlier time and a later one.
+        let keys = [
+            "ffffffff-0000-7000-8000-000000000000",
+            "01900000-0001-7000-8000-00000000000a",
+            "0190000000017000800000000000000A",
+            "01900000-0000-7fff-bfff-ffffffffffff",
+        ];
+        for (run, name) in (1..).zip(keys).chain((1..).zip(keys)) {
+            assert_eq!(desk.act(Script::Succeed).with_options(key(name)).await.unwrap(), run);
+        }
+        desk.act(Script::Succeed).await.unwrap();
+        let call_id = database.clerk.keys.lock()[4].clone();
+        let sorted: Vec<String> = with_pool!(database, pool => {
+            sqlx::query_scalar("SELECT key FROM rpc_once ORDER BY id").fetch_all(pool).await.unwrap()
+        });
+        assert_eq!([&*sorted[0], &sorted[3], &sorted[4]], [keys[3], &call_id, keys[0]]);
+    }
+}
+
 /// These bytes are what format 1 stores. Every later build has to answer with them.
 #[tokio::test]
 async fn a_row_of_format_1_is_read_and_one_of_a_later_format_is_not_run_again() {
@@ -132,6 +156,12 @@ async fn a_row_of_format_1_is_read_and_one_of_a_later_format_is_not_run_again() 
         x'010081a6736372697074a753756363656564', x'01000000002a', 9e9)";
     database.run(row).await;
     assert_eq!(desk.act(Script::Succeed).with_options(key("k")).await.unwrap(), 42);
+
+    let row = "INSERT INTO rpc_once
+        SELECT x'0190000000010fe1e2b88c96b2b5b97674c754209f4f', '', '', '', arguments, answer, 9e9 FROM rpc_once";
+    database.run(row).await;
+    let uuid = key("01900000-0001-7000-8000-00000000000a");
+    assert_eq!(desk.act(Script::Succeed).with_options(uuid).await.unwrap(), 42);
 
     database.run("UPDATE rpc_once SET answer = x'02'").await;
     let error = desk.act(Script::Succeed).with_options(key("k")).await.unwrap_err();

@@ -1,0 +1,41 @@
+//! The primary key of a key's row.
+
+use rpc_core::once::Key;
+use sha2::{Digest, Sha256};
+use uuid::{Uuid, Version};
+
+const TIME: usize = 6;
+const HASH: usize = 16;
+
+/// A hash, which has a fixed size, and takes text that a database would refuse.
+///
+/// If the key is a version 7 UUID, as the id of a `once` call is, its time comes before the hash. New rows then meet at one
+/// end of the index. With the hash alone each reads and writes a page of its own, which is slow once the index is large.
+#[derive(Clone, Copy)]
+pub struct RowId {
+    time_and_hash: [u8; TIME + HASH],
+    has_time: bool,
+}
+
+impl RowId {
+    pub fn of(key: &Key) -> Self {
+        let mut hash = Sha256::new();
+        for part in [key.caller.as_deref().unwrap_or_default(), &key.target, &key.name] {
+            hash.update((part.len() as u64).to_le_bytes());
+            hash.update(part);
+        }
+        let uuid = Uuid::try_parse(&key.name).unwrap_or_default();
+        let mut time_and_hash = [0; TIME + HASH];
+        time_and_hash[..TIME].copy_from_slice(&uuid.as_bytes()[..TIME]);
+        time_and_hash[TIME..].copy_from_slice(&hash.finalize()[..HASH]);
+        Self { time_and_hash, has_time: uuid.get_version() == Some(Version::SortRand) }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.time_and_hash[if self.has_time { 0 } else { TIME }..]
+    }
+
+    pub fn hash(&self) -> [u8; HASH] {
+        *self.time_and_hash.last_chunk().expect("it ends with the hash")
+    }
+}
