@@ -7,7 +7,7 @@ use std::time::Duration;
 use rpc_core::once::{Claim, Key, Record, Writes};
 use rpc_core::{Error, Result, async_trait};
 
-use crate::database::Database;
+use crate::database::{CommitVeto, Database};
 use crate::errors::{conflict, failed_commit, is_conflict, is_lasting, lost};
 use crate::row_id::RowId;
 use crate::transaction::{Holder, lend, misuse};
@@ -20,6 +20,7 @@ pub struct SqlClaim<DB: Database> {
     pub id: RowId,
     pub key: Key,
     pub holder: Arc<Holder<DB>>,
+    pub veto: Option<CommitVeto>,
     pub insert: Arc<str>,
     pub retention: Duration,
     pub idle_limit: Duration,
@@ -44,7 +45,7 @@ impl<DB: Database> Claim for SqlClaim<DB> {
         is_conflict::<DB>
     }
 
-    async fn commit(self: Box<Self>, record: Record, writes: Writes) -> Result<()> {
+    async fn commit(mut self: Box<Self>, record: Record, writes: Writes) -> Result<()> {
         let open = self.holder.lock().take();
         let mut open = open.ok_or_else(|| {
             misuse(
@@ -65,6 +66,7 @@ impl<DB: Database> Claim for SqlClaim<DB> {
             {
                 return Err(conflict());
             }
+            self.veto = None;
             open.commit().await.map_err(failed_commit::<DB>)
         };
         in_time(self.key.time_left.unwrap_or(self.idle_limit), commit).await
@@ -73,22 +75,20 @@ impl<DB: Database> Claim for SqlClaim<DB> {
     async fn release(self: Box<Self>) -> Result<()> {
         let Some(mut open) = self.holder.lock().take() else { return Ok(()) };
         let rollback = async {
-            // A handler is run again after a conflict or a refusal, so none of its writes may have been committed.
-            match DB::run(&mut open, UNDO_WRITES).await {
-                Ok(()) => open.rollback().await.map_err(lost),
-                Err(error) if is_lasting::<DB>(&error) => Err(ended_by_handler()),
-                Err(error) => Err(lost(error)),
+            // A handler is run again after a conflict or a refusal, so check that it has committed nothing.
+            if self.veto.is_none()
+                && let Err(error) = DB::run(&mut open, UNDO_WRITES).await
+            {
+                return Err(if is_lasting::<DB>(&error) { ended_by_handler() } else { lost(error) });
             }
+            open.rollback().await.map_err(lost)
         };
         in_time(self.key.time_left.unwrap_or(self.idle_limit), rollback).await
     }
 }
 
-/// By `COMMIT` or `ROLLBACK`, or by a failure for which SQLite undoes the whole transaction. Each later statement commits by itself.
 fn ended_by_handler() -> Error {
-    misuse(
-        "a statement of the handler ended the call's transaction, so any writes that were committed have no key",
-    )
+    misuse("the handler ended the call's transaction itself, so what it committed has no key")
 }
 
 /// A connection can be cut without a sign. Giving up on it early leaves the caller time for a repeat, which waits for a

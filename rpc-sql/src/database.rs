@@ -17,6 +17,9 @@ pub trait Database: Dialect + Queries {
 /// The lock of a database that has only one.
 pub const WHOLE_DATABASE: i64 = 0;
 
+/// While it lives, the database turns each commit on one connection into a rollback.
+pub type CommitVeto = Arc<()>;
+
 pub trait Dialect: sqlx::Database {
     /// Opens a transaction beside which no other migrates.
     const BEGIN_MIGRATION: &'static str;
@@ -44,6 +47,13 @@ pub trait Dialect: sqlx::Database {
 
     fn lock(id: RowId) -> i64 {
         if Self::ONE_WRITER { WHOLE_DATABASE } else { i128::from_le_bytes(id.hash()) as i64 }
+    }
+
+    /// Stops a handler from committing anything by itself, in a database that can.
+    fn veto_commits(
+        _on: &mut Self::Connection,
+    ) -> impl Future<Output = sqlx::Result<Option<CommitVeto>>> + Send {
+        async { Ok(None) }
     }
 
     /// Whether an error with this code may not happen again.

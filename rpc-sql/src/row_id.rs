@@ -2,7 +2,7 @@
 
 use rpc_core::once::Key;
 use sha2::{Digest, Sha256};
-use uuid::{Uuid, Version};
+use uuid::{Uuid, Variant, Version};
 
 const TIME: usize = 6;
 const HASH: usize = 16;
@@ -28,7 +28,9 @@ impl RowId {
         let mut time_and_hash = [0; TIME + HASH];
         time_and_hash[..TIME].copy_from_slice(&uuid.as_bytes()[..TIME]);
         time_and_hash[TIME..].copy_from_slice(&hash.finalize()[..HASH]);
-        Self { time_and_hash, has_time: uuid.get_version() == Some(Version::SortRand) }
+        let has_time =
+            (uuid.get_variant(), uuid.get_version()) == (Variant::RFC4122, Some(Version::SortRand));
+        Self { time_and_hash, has_time }
     }
 
     pub fn bytes(&self) -> &[u8] {

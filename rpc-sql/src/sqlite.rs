@@ -1,10 +1,11 @@
 //! SQLite. It has one writer at a time, so holding the database holds the key.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::Sqlite;
+use sqlx::{Sqlite, SqliteConnection};
 
-use crate::database::{Database, Dialect, queries};
+use crate::database::{CommitVeto, Database, Dialect, queries};
 use crate::row_id::RowId;
 
 impl Database for Sqlite {
@@ -21,7 +22,6 @@ impl Dialect for Sqlite {
 
     const ANSWERED: Option<&'static str> = None;
 
-    // After `OR ROLLBACK` or a full disk, each later statement would commit by itself.
     const CHECK_OPEN: Option<&'static str> = Some("RELEASE rpc_once");
     const CONFLICTS: &'static [&'static str] = &[];
     const ONE_WRITER: bool = true;
@@ -45,6 +45,15 @@ impl Dialect for Sqlite {
             "DELETE FROM rpc_once
             WHERE rowid IN (SELECT rowid FROM rpc_once WHERE expires_at <= julianday('now') LIMIT {most_rows})"
         )
+    }
+
+    /// After `OR ROLLBACK` or a full disk, each later statement of the handler would commit by itself. The hook stays on the
+    /// connection, since a call that is dropped can't remove it, and allows everything once the veto has gone.
+    async fn veto_commits(on: &mut SqliteConnection) -> sqlx::Result<Option<CommitVeto>> {
+        let veto = CommitVeto::default();
+        let watched = Arc::downgrade(&veto);
+        on.lock_handle().await?.set_commit_hook(move || watched.strong_count() == 0);
+        Ok(Some(veto))
     }
 
     fn is_passing(code: &str) -> bool {

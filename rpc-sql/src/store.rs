@@ -146,13 +146,14 @@ impl<DB: Database> Store for SqlStore<DB> {
                 () = outage.ended(&settings.pool), if !DB::ONE_WRITER => {}
             }
         };
-        let open = match begun.map_err(unavailable)? {
+        let mut open = match begun.map_err(unavailable)? {
             Begun::Open(open) => open,
             Begun::Answered(record) => return Ok(Entry::Answered(record)),
         };
         Ok(Entry::Claimed(Box::new(SqlClaim {
             id,
             key: key.clone(),
+            veto: DB::veto_commits(&mut open).await.map_err(unavailable)?,
             insert: self.0.insert.clone(),
             holder: Arc::new(Mutex::new(Some(open))),
             retention: settings.retention.max(key.time_left.unwrap_or_default()).min(LONGEST_RETENTION),

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use rpc_core::{Error, ErrorKind, Result};
+use sqlx::Connection;
 
 use crate::database::Database;
 
@@ -16,6 +17,11 @@ pub(crate) type Holder<DB> = Mutex<Option<sqlx::Transaction<'static, DB>>>;
 /// The connection on which the current call's transaction is open. Run queries on `&mut *tx`.
 ///
 /// It has no `commit`: the store commits when the handler has returned. Dropping it leaves the transaction open.
+///
+/// # Panics
+///
+/// `&mut *tx` panics if sqlx has undone the whole transaction, as it does when the future of a nested `begin()` is dropped
+/// half way. The next statement would otherwise commit by itself, with no key.
 pub struct Transaction<DB: Database> {
     /// `Some` until this is dropped.
     open: Option<sqlx::Transaction<'static, DB>>,
@@ -65,7 +71,12 @@ impl<DB: Database> Deref for Transaction<DB> {
 
 impl<DB: Database> DerefMut for Transaction<DB> {
     fn deref_mut(&mut self) -> &mut Self::Target {
-        self.open.as_mut().expect("only `drop` takes it")
+        let open = self.open.as_mut().expect("only `drop` takes it");
+        assert!(
+            open.is_in_transaction(),
+            "the call's transaction has been undone; was a `tx.begin()` dropped half way?"
+        );
+        open
     }
 }
 

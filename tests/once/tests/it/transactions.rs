@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use rpc_core::ErrorKind::{Application, Internal, NoProvider, Panic, Unavailable};
 use rpc_core::Outcome::{NotRun, Ran};
@@ -226,6 +227,7 @@ async fn a_handler_that_loses_a_conflict_runs_again() {
     assert_eq!(database.count("SELECT sum(effect) FROM effects").await, 4);
 }
 
+const WRITE: &str = "INSERT INTO effects VALUES (1)";
 const LOSE: &str = "DO $$ BEGIN RAISE USING ERRCODE = '40001'; END $$";
 
 #[tokio::test]
@@ -250,21 +252,14 @@ async fn a_call_that_is_refused_after_a_conflict_is_repeated() {
 
 #[tokio::test]
 async fn a_handler_that_has_ended_its_transaction_is_not_run_again_after_a_conflict_or_a_refusal() {
-    const WRITE: &str = "INSERT INTO effects VALUES (1)";
-    for (kind, ending, last) in [
-        (Kind::Postgres, "COMMIT", LOSE),
-        (Kind::Postgres, "COMMIT AND CHAIN", LOSE),
-        (Kind::Postgres, "COMMIT", "SELECT 1"),
-        (Kind::Postgres, "ROLLBACK", WRITE),
-        (Kind::Sqlite, "COMMIT", "SELECT 1"),
-        (Kind::Sqlite, "COMMIT", "BEGIN"),
-        (Kind::Sqlite, "INSERT OR ROLLBACK INTO rpc_once_store VALUES (1, 1, '')", WRITE),
-    ] {
-        let database = Database::new(kind).await;
+    for (ending, last) in
+        [("COMMIT", LOSE), ("COMMIT AND CHAIN", LOSE), ("COMMIT", "SELECT 1"), ("ROLLBACK", WRITE)]
+    {
+        let database = Database::new(Kind::Postgres).await;
         let handler = move || async move {
-            kind.in_transaction(WRITE).await?;
-            let _ignored = kind.in_transaction(ending).await;
-            kind.in_transaction(last).await?;
+            for statement in [WRITE, ending, last] {
+                Kind::Postgres.in_transaction(statement).await?;
+            }
             Err(Error::unavailable("not now"))
         };
         let result = run(&database, handler).await;
@@ -274,9 +269,51 @@ async fn a_handler_that_has_ended_its_transaction_is_not_run_again_after_a_confl
         );
         assert_eq!(failure(result), (Internal, Ran, true));
         assert_eq!(database.effects_and_answers().await, (1, 0));
-        run(&database, move || kind.in_transaction(WRITE)).await.unwrap();
-        assert_eq!(database.effects_and_answers().await, (2, 1), "the pool still works");
     }
+}
+
+#[tokio::test]
+async fn on_sqlite_a_handler_whose_transaction_has_ended_commits_nothing() {
+    let database = Database::new(Kind::Sqlite).await;
+    let endings: [(fn() -> Result<()>, _); 4] = [
+        (|| Ok(()), (Internal, Ran, true)),
+        (|| Err(Error::application("no")), (Internal, Ran, true)),
+        (|| Err(Error::unavailable("not now")), (Unavailable, NotRun, false)),
+        (|| panic!("as the test asked"), (Panic, Ran, true)),
+    ];
+    for statement in ["COMMIT", "ROLLBACK", "INSERT OR ROLLBACK INTO rpc_once_store VALUES (1, 1, '')"] {
+        for (ending, reported) in endings {
+            let handler = move || async move {
+                for statement in [WRITE, statement, WRITE, "BEGIN", WRITE] {
+                    let _ignored = Kind::Sqlite.in_transaction(statement).await;
+                }
+                ending()
+            };
+            let call = proxy_of(&database, handler).await.run().with_options(key("k").retries(0)).await;
+            assert_eq!(failure(call), reported, "{statement}");
+            assert_eq!(database.effects_and_answers().await, (0, 0));
+        }
+    }
+    run(&database, || Kind::Sqlite.in_transaction(WRITE)).await.unwrap();
+    for _ in 0..10 {
+        database.run(WRITE).await;
+    }
+    assert_eq!(database.effects_and_answers().await, (11, 1), "the pool's connections commit as before");
+}
+
+#[tokio::test]
+async fn a_nested_transaction_that_is_dropped_as_it_begins_lets_no_write_commit_alone() {
+    let database = Database::new(Kind::Postgres).await;
+    let handler = || async {
+        Kind::Postgres.in_transaction(WRITE).await?;
+        let mut tx = rpc_sql::transaction::<Postgres>()?;
+        // A first poll does not wait if the database has answered already.
+        (0..1000).find(|_| tx.begin().now_or_never().is_none());
+        drop(tx);
+        Kind::Postgres.in_transaction(WRITE).await
+    };
+    assert_eq!(failure(run(&database, handler).await), (Internal, Ran, true));
+    assert_eq!(database.effects_and_answers().await, (0, 0));
 }
 
 #[tokio::test]
