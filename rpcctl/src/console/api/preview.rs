@@ -116,12 +116,15 @@ fn more_to(
         let own = BTreeSet::from_iter(
             suspects.iter().filter(|record| service.has(record)).map(|record| &record.address),
         );
-        let [before, after] = states.map(|(rules, records)| {
-            calls.percent_to(&service, rules, records, |record| own.contains(&record.address))
-        });
-        let nodes = some_of(&Vec::from_iter(own));
-        (after > before + 1e-6 && after >= least_percent)
-            .then(|| format!("{service} {trouble} on {nodes}, which would get {after:.0}% of its calls"))
+        let share = |(rules, records): (&Rules, &[Record]), addresses: &BTreeSet<&String>| {
+            calls.percent_to(&service, rules, records, |record| addresses.contains(&record.address))
+        };
+        let [before, after] = states.map(|state| share(state, &own));
+        (after > before + 1e-6 && after.round() >= least_percent).then(|| {
+            let called = own.iter().filter(|address| share(states[1], &[**address].into()) > 0.0);
+            let nodes = some_of(&Vec::from_iter(called));
+            format!("{service} {trouble} on {nodes}, which would get {after:.0}% of its calls")
+        })
     };
     BTreeSet::from_iter(suspects.iter().map(Service::of)).into_iter().filter_map(warning).collect()
 }
@@ -141,4 +144,26 @@ fn for_each(services: &BTreeSet<Service>, line: impl Fn(&Service) -> String) -> 
         lines.push(format!("It also affects {}.", counted(services.len() - SERVICES_SHOWN, "more service")));
     }
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warning_names_only_the_suspects_that_would_get_calls() {
+        let nodes = |drained: [bool; 3]| {
+            let node = |(address, drained)| {
+                let mut record = Record::new("Shop", "1", address);
+                record.drained = drained;
+                record
+            };
+            Vec::from_iter(["a:1", "b:1", "c:1"].into_iter().zip(drained).map(node))
+        };
+        let (rules, before, after) =
+            (Rules::default(), nodes([true, true, false]), nodes([true, false, false]));
+        let suspects = Suspects { failing: before[..2].into(), unmeasured: Vec::new(), untried: Vec::new() };
+        let warnings = suspects.warnings(&Calls::default(), [(&rules, &before), (&rules, &after)]);
+        assert_eq!(warnings, ["Shop@1 is failing on b:1, which would get 50% of its calls"]);
+    }
 }

@@ -17,6 +17,7 @@ pub struct Outliers(BTreeMap<String, BTreeMap<String, Tally>>);
 pub struct Reading<'a> {
     /// Whether a routing rule names it.
     pub is_canary: bool,
+    pub in_rotation: bool,
     /// By method.
     pub calls: BTreeMap<&'a str, &'a Counts>,
 }
@@ -30,8 +31,11 @@ struct Peers<'a> {
 impl Outliers {
     /// Takes a reading of each process. Gives each one that stands apart, with its worst method and how that fails.
     pub fn update(&mut self, readings: &BTreeMap<&str, Reading>, now: Instant) -> BTreeMap<String, String> {
-        // A canary that has been rolled back gets no calls, and is no better for waiting.
-        let is_kept = |tally: &Tally, reading: &Reading| reading.is_canary || now - tally.last_call < KEPT;
+        // A process that has been rolled back or drained gets no calls, and is no better for waiting.
+        let is_kept = |tally: &Tally, reading: &Reading| {
+            now - tally.last_call < KEPT
+                || (tally.stands_apart() && (reading.is_canary || !reading.in_rotation))
+        };
         self.0.retain(|_, tallies| {
             tallies.retain(|process, tally| readings.get(&**process).is_some_and(|one| is_kept(tally, one)));
             !tallies.is_empty()
@@ -124,7 +128,7 @@ mod tests {
         read_every(Duration::from_secs(60), processes)
     }
 
-    /// A process whose name starts with `c` is a canary. Gives the outliers at each reading.
+    /// A process whose name starts with `c` is a canary, and with `d` is drained. Gives the outliers at each reading.
     fn read_every(interval: Duration, processes: &[(&str, Script)]) -> Vec<BTreeMap<String, String>> {
         let (mut outliers, start) = (Outliers::default(), Instant::now());
         let growth = |(calls, faults, others): (u32, u32, u32)| {
@@ -142,7 +146,10 @@ mod tests {
             let readings = processes.iter().zip(&grown).map(|((name, _), reserve)| {
                 let mut calls = BTreeMap::from([("count", &busy), ("reserve", reserve)]);
                 calls.retain(|_, counts| !counts.is_empty());
-                (*name, Reading { is_canary: name.starts_with('c'), calls })
+                (
+                    *name,
+                    Reading { is_canary: name.starts_with('c'), in_rotation: !name.starts_with('d'), calls },
+                )
             });
             outliers.update(&readings.collect(), start + interval * at as u32)
         };
@@ -184,9 +191,11 @@ mod tests {
     }
 
     #[test]
-    fn with_no_calls_a_canary_keeps_its_mark_and_another_process_loses_it() {
+    fn with_no_calls_only_a_canary_or_a_drained_process_keeps_its_mark() {
         let long_ago = [&[(9, 9, 0)][..], &[(0, 0, 0); 5]].concat();
-        assert_eq!(at_last(&[("c", &long_ago), ("s1", &long_ago), ("s2", &[(400, 0, 0)])]), ["c"]);
+        let (once_more, well) = ([&long_ago[..], &[(1, 0, 0)]].concat(), [(400, 0, 0)]);
+        let found = at_last(&[("c", &once_more), ("d", &long_ago), ("s1", &long_ago), ("s2", &well)]);
+        assert_eq!(found, ["c", "d"]);
     }
 
     const OFTEN: Duration = Duration::from_secs(2);

@@ -122,8 +122,15 @@ impl Tables {
         for (service, nodes) in by_service(nodes) {
             let reading = |node: &&Node| {
                 let id = self.processes.id_of(node)?;
-                let is_canary = is_held(rules, &node.record);
-                Some((id, Reading { is_canary, calls: self.processes.by_id[id].ended_lately(&service) }))
+                let (is_canary, in_rotation) = (is_held(rules, &node.record), node.record.in_rotation());
+                Some((
+                    id,
+                    Reading {
+                        is_canary,
+                        in_rotation,
+                        calls: self.processes.by_id[id].ended_lately(&service),
+                    },
+                ))
             };
             let mut outliers = before.remove(&service).unwrap_or_default();
             found.insert(service.clone(), outliers.update(&nodes.iter().filter_map(reading).collect(), now));

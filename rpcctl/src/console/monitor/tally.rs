@@ -15,11 +15,13 @@ const ERRORS_ALLOWED: f64 = 0.2;
 /// The odds of a failure may be this many times the peers'. For rare failures it is the ratio at which clients eject a node.
 const TIMES_WORSE: f64 = 4.0;
 
-/// If no peer has served the method, saying no is taken for normal, up to nine calls in ten. A fault is not.
+/// The share of errors assumed for peers that have not served the method. At [`TIMES_WORSE`] it allows nine calls in ten.
 const ERRORS_ASSUMED: f64 = 0.7;
 
-/// Three faults in a row pass the first, if the peers have none. The second bounds what a process has to make up for once it works again.
+/// Three faults in a row reach this, if the peers have none.
 const EXCESS_MARKED: f64 = 2.9;
+
+/// Bounds what a process has to make up for once it works again.
 const MOST_EXCESS: f64 = 10.0;
 
 const CALLS_KEPT: f64 = 200.0;
@@ -28,6 +30,7 @@ pub struct Tally {
     /// The calls of the last reading that had any, and those before it.
     pub calls: [Counts; 2],
     pub last_call: Instant,
+    /// Or the first call after a long pause, since a pause shows nothing.
     last_failure: Instant,
     faults: Excess,
     errors: Excess,
@@ -50,10 +53,10 @@ impl Tally {
     pub fn record(&mut self, new: &Counts, now: Instant) {
         let [latest, earlier] = &mut self.calls;
         extend(earlier, &std::mem::replace(latest, new.clone()));
-        self.last_call = now;
-        if new.traffic().errors > 0.0 {
+        if new.traffic().errors > 0.0 || now - self.last_call >= KEPT {
             self.last_failure = now;
         }
+        self.last_call = now;
     }
 
     /// Sets the calls just recorded beside the peers' latest and earlier ones. The worse of those counts, so that a failure

@@ -275,7 +275,8 @@ async fn a_handler_that_has_ended_its_transaction_is_not_run_again_after_a_confl
 #[tokio::test]
 async fn on_sqlite_a_handler_whose_transaction_has_ended_commits_nothing() {
     let database = Database::new(Kind::Sqlite).await;
-    let endings: [(fn() -> Result<()>, _); 4] = [
+    type Ending = fn() -> Result<()>;
+    let endings: [(Ending, _); 4] = [
         (|| Ok(()), (Internal, Ran, true)),
         (|| Err(Error::application("no")), (Internal, Ran, true)),
         (|| Err(Error::unavailable("not now")), (Unavailable, NotRun, false)),
