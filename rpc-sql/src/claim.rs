@@ -7,7 +7,7 @@ use std::time::Duration;
 use rpc_core::once::{Claim, Key, Record, Writes};
 use rpc_core::{Error, Result, async_trait};
 
-use crate::database::{CommitVeto, Database};
+use crate::database::Database;
 use crate::errors::{conflict, failed_commit, is_conflict, is_lasting, lost};
 use crate::row_id::RowId;
 use crate::transaction::{Holder, lend, misuse};
@@ -20,7 +20,6 @@ pub struct SqlClaim<DB: Database> {
     pub id: RowId,
     pub key: Key,
     pub holder: Arc<Holder<DB>>,
-    pub veto: Option<CommitVeto>,
     pub insert: Arc<str>,
     pub retention: Duration,
     pub idle_limit: Duration,
@@ -45,7 +44,7 @@ impl<DB: Database> Claim for SqlClaim<DB> {
         is_conflict::<DB>
     }
 
-    async fn commit(mut self: Box<Self>, record: Record, writes: Writes) -> Result<()> {
+    async fn commit(self: Box<Self>, record: Record, writes: Writes) -> Result<()> {
         let open = self.holder.lock().take();
         let mut open = open.ok_or_else(|| {
             misuse(
@@ -58,16 +57,22 @@ impl<DB: Database> Claim for SqlClaim<DB> {
         };
         let commit = async {
             if let Some(sql) = before_insert {
-                DB::run(&mut open, sql).await.map_err(failed_commit::<DB>)?;
+                DB::run(&mut open.transaction, sql).await.map_err(failed_commit::<DB>)?;
             }
-            if !DB::insert(&mut open, self.insert.clone(), self.id, &self.key, &record, self.retention)
-                .await
-                .map_err(failed_commit::<DB>)?
+            if !DB::insert(
+                &mut open.transaction,
+                self.insert.clone(),
+                self.id,
+                &self.key,
+                &record,
+                self.retention,
+            )
+            .await
+            .map_err(failed_commit::<DB>)?
             {
                 return Err(conflict());
             }
-            self.veto = None;
-            open.commit().await.map_err(failed_commit::<DB>)
+            open.into_transaction().commit().await.map_err(failed_commit::<DB>)
         };
         in_time(self.key.time_left.unwrap_or(self.idle_limit), commit).await
     }
@@ -76,12 +81,11 @@ impl<DB: Database> Claim for SqlClaim<DB> {
         let Some(mut open) = self.holder.lock().take() else { return Ok(()) };
         let rollback = async {
             // A handler is run again after a conflict or a refusal, so check that it has committed nothing.
-            if self.veto.is_none()
-                && let Err(error) = DB::run(&mut open, UNDO_WRITES).await
-            {
-                return Err(if is_lasting::<DB>(&error) { ended_by_handler() } else { lost(error) });
+            match DB::run(&mut open.transaction, UNDO_WRITES).await {
+                Err(error) if !is_lasting::<DB>(&error) => Err(lost(error)),
+                Err(_) if open.veto.is_none() => Err(ended_by_handler()),
+                _ => open.into_transaction().rollback().await.map_err(lost),
             }
-            open.rollback().await.map_err(lost)
         };
         in_time(self.key.time_left.unwrap_or(self.idle_limit), rollback).await
     }

@@ -22,6 +22,7 @@ impl Dialect for Sqlite {
 
     const ANSWERED: Option<&'static str> = None;
 
+    // The answer would otherwise commit by itself, without the writes.
     const CHECK_OPEN: Option<&'static str> = Some("RELEASE rpc_once");
     const CONFLICTS: &'static [&'static str] = &[];
     const ONE_WRITER: bool = true;

@@ -15,6 +15,7 @@ use crate::database::{Database, WHOLE_DATABASE};
 use crate::errors::{config, is_conflict, unavailable};
 use crate::outage::Outage;
 use crate::row_id::RowId;
+use crate::transaction::Open;
 use crate::turns::Turns;
 
 /// The layout of the tables that this build reads and writes, and what their procedures do: [`migrate`] replaces neither.
@@ -146,16 +147,16 @@ impl<DB: Database> Store for SqlStore<DB> {
                 () = outage.ended(&settings.pool), if !DB::ONE_WRITER => {}
             }
         };
-        let mut open = match begun.map_err(unavailable)? {
+        let mut transaction = match begun.map_err(unavailable)? {
             Begun::Open(open) => open,
             Begun::Answered(record) => return Ok(Entry::Answered(record)),
         };
+        let veto = DB::veto_commits(&mut transaction).await.map_err(unavailable)?;
         Ok(Entry::Claimed(Box::new(SqlClaim {
             id,
             key: key.clone(),
-            veto: DB::veto_commits(&mut open).await.map_err(unavailable)?,
             insert: self.0.insert.clone(),
-            holder: Arc::new(Mutex::new(Some(open))),
+            holder: Arc::new(Mutex::new(Some(Open { veto, transaction }))),
             retention: settings.retention.max(key.time_left.unwrap_or_default()).min(LONGEST_RETENTION),
             idle_limit,
             _turn: turn,

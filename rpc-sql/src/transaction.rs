@@ -8,11 +8,25 @@ use parking_lot::Mutex;
 use rpc_core::{Error, ErrorKind, Result};
 use sqlx::Connection;
 
-use crate::database::Database;
+use crate::database::{CommitVeto, Database};
 
 /// Holds the transaction while the handler is not using it. The claim is its only owner, so a task that keeps the
 /// handler's context does not keep the transaction open.
-pub(crate) type Holder<DB> = Mutex<Option<sqlx::Transaction<'static, DB>>>;
+pub(crate) type Holder<DB> = Mutex<Option<Open<DB>>>;
+
+/// The veto goes wherever the transaction does, even to a task that outlives the call. It is the first field, so that it is
+/// dropped before the pool can lend the connection to someone else.
+pub(crate) struct Open<DB: Database> {
+    pub veto: Option<CommitVeto>,
+    pub transaction: sqlx::Transaction<'static, DB>,
+}
+
+impl<DB: Database> Open<DB> {
+    /// Lifts the veto, for the store to end the transaction.
+    pub fn into_transaction(self) -> sqlx::Transaction<'static, DB> {
+        self.transaction
+    }
+}
 
 /// The connection on which the current call's transaction is open. Run queries on `&mut *tx`.
 ///
@@ -20,11 +34,11 @@ pub(crate) type Holder<DB> = Mutex<Option<sqlx::Transaction<'static, DB>>>;
 ///
 /// # Panics
 ///
-/// `&mut *tx` panics if sqlx has undone the whole transaction, as it does when the future of a nested `begin()` is dropped
-/// half way. The next statement would otherwise commit by itself, with no key.
+/// `&mut *tx` panics once sqlx knows that the whole transaction has been undone, as it is when the future of a nested
+/// `begin()` is dropped half way. The next statement would otherwise commit by itself, with no key.
 pub struct Transaction<DB: Database> {
     /// `Some` until this is dropped.
-    open: Option<sqlx::Transaction<'static, DB>>,
+    open: Option<Open<DB>>,
     holder: Weak<Holder<DB>>,
 }
 
@@ -65,16 +79,16 @@ impl<DB: Database> Deref for Transaction<DB> {
     type Target = DB::Connection;
 
     fn deref(&self) -> &Self::Target {
-        self.open.as_ref().expect("only `drop` takes it")
+        &self.open.as_ref().expect("only `drop` takes it").transaction
     }
 }
 
 impl<DB: Database> DerefMut for Transaction<DB> {
     fn deref_mut(&mut self) -> &mut Self::Target {
-        let open = self.open.as_mut().expect("only `drop` takes it");
+        let open = &mut self.open.as_mut().expect("only `drop` takes it").transaction;
         assert!(
             open.is_in_transaction(),
-            "the call's transaction has been undone; was a `tx.begin()` dropped half way?"
+            "the call's transaction has been undone: a `tx.begin()` was dropped half way, or SQLite rolled back inside one"
         );
         open
     }

@@ -371,7 +371,10 @@ async fn each_misuse_of_the_transaction_is_named() {
         }
     };
     says(run(&database, lets_it_escape).await, "nothing was committed");
-    let (tx, context) = escaped.lock().take().unwrap();
+    let (mut tx, context) = escaped.lock().take().unwrap();
+    for statement in ["COMMIT", WRITE] {
+        sqlx::query(statement).execute(&mut *tx).await.expect_err("it commits nothing after its call either");
+    }
     drop(tx);
     says(context.scope(Kind::Sqlite.in_transaction("SELECT 1")).await, "has ended");
     assert_eq!(database.effects_and_answers().await, (0, 0));
