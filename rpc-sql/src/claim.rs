@@ -80,7 +80,8 @@ impl<DB: Database> Claim for SqlClaim<DB> {
     async fn release(self: Box<Self>) -> Result<()> {
         let Some(mut open) = self.holder.lock().take() else { return Ok(()) };
         let rollback = async {
-            // A handler is run again after a conflict or a refusal, so check that it has committed nothing.
+            // A handler is run again after a conflict or a refusal, so check that it has committed nothing. Under a veto it
+            // can't have, and this only waits for any statement of the handler that is still running before the veto is lifted.
             match DB::run(&mut open.transaction, UNDO_WRITES).await {
                 Err(error) if !is_lasting::<DB>(&error) => Err(lost(error)),
                 Err(_) if open.veto.is_none() => Err(ended_by_handler()),

@@ -81,10 +81,7 @@ impl History {
             self.readings.drain(..self.readings.len().saturating_sub(WINDOW));
         }
         let Some((_, last_call)) = self.readings.back() else { return Figures::default() };
-        let mut sum = Counts::default();
-        for (rates, _) in &self.readings {
-            sum.add(rates);
-        }
+        let sum: Counts = self.readings.iter().map(|(rates, _)| rates).sum();
         // The rate of calls shows at once what a change of the rule has done.
         let (mut figures, Traffic { calls, errors, .. }) = (sum.figures(), current.traffic());
         figures.traffic = Traffic { calls, errors, ..figures.traffic };

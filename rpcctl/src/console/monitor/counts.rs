@@ -173,6 +173,16 @@ impl Counts {
     }
 }
 
+impl<'a> std::iter::Sum<&'a Counts> for Counts {
+    fn sum<I: Iterator<Item = &'a Counts>>(all: I) -> Self {
+        let mut sum = Self::default();
+        for counts in all {
+            sum.add(counts);
+        }
+        sum
+    }
+}
+
 impl Figures {
     /// Orders the worst first: what fails now, then by colour, then by the fraction that failed, then by latency.
     pub fn rank(&self) -> impl Ord + use<> {

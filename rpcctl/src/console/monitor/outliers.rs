@@ -93,12 +93,8 @@ fn judge(tallies: &mut BTreeMap<String, Tally>, called: &[&str], stable: &BTreeS
 
 impl<'a> Peers<'a> {
     fn of(processes: BTreeSet<&'a str>, tallies: &BTreeMap<String, Tally>) -> Self {
-        let mut calls = <[Counts; 2]>::default();
-        for tally in processes.iter().filter_map(|process| tallies.get(*process)) {
-            for (sum, own) in calls.iter_mut().zip(&tally.calls) {
-                sum.add(own);
-            }
-        }
+        let own = processes.iter().filter_map(|process| tallies.get(*process));
+        let calls = [0, 1].map(|part| own.clone().map(|tally| &tally.calls[part]).sum());
         Self { processes, calls }
     }
 
@@ -168,6 +164,9 @@ mod tests {
         assert_eq!(found[3], [("c".into(), "reserve: 100% of calls fail (internal)".into())].into());
         assert_eq!(at_last(&[("s1", &[(50, 10, 0)]), ("s2", &[(200, 2, 0)])]), ["s1"]);
         assert_eq!(at_last(&[("c", &seldom), ("s", &[])]), ["c"]);
+        for just_over in [(100, 5, 0), (100, 0, 30)] {
+            assert_eq!(at_last(&[("c", &[just_over]), ("s", &[(400, 0, 0)])]), ["c"]);
+        }
     }
 
     #[test]
@@ -239,6 +238,8 @@ mod tests {
         for script in [&[(100, 4, 0)][..], &[(100, 0, 20)], &[(90, 90, 0), (9, 0, 0), (9, 0, 0), (9, 0, 0)]] {
             assert_eq!(at_last(&[("c", script), ("s", well)]), [""; 0], "{script:?}");
         }
+        assert_eq!(at_last(&[("c", &[(2, 2, 0)]), ("s", &[(40, 0, 0)])]), [""; 0]);
+        assert_eq!(at_last(&[("c", &[(10, 10, 0)]), ("s", &[(40, 30, 0)])]), [""; 0]);
         assert_eq!(at_last(&[("s1", &[(6, 0, 6)]), ("s2", &[])]), [""; 0]);
         assert_eq!(at_last(&[("s", &[(9, 9, 0)])]), [""; 0]);
         let long_ago = [&[(9, 9, 0)][..], &[(1, 0, 0); 5]].concat();

@@ -66,11 +66,7 @@ impl Process {
 }
 
 fn sum_of(all: &BTreeMap<Series, Counts>, service: &Service) -> Counts {
-    let mut sum = Counts::default();
-    for (_, counts) in by_method(all, service) {
-        sum.add(counts);
-    }
-    sum
+    by_method(all, service).map(|(_, counts)| counts).sum()
 }
 
 fn by_method<'a>(

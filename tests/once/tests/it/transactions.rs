@@ -14,6 +14,8 @@ use crate::database::{Database, KINDS, Kind, Pool};
 use crate::desk::{Clerk, Desk, DeskError, Script, failure, key};
 use crate::patient;
 
+const WRITE: &str = "INSERT INTO effects VALUES (1)";
+
 #[tokio::test]
 async fn the_answer_is_committed_with_the_writes_and_any_provider_gives_it() {
     for kind in KINDS {
@@ -199,7 +201,7 @@ async fn a_success_whose_transaction_has_failed_is_not_stored() {
             database.run("CREATE TABLE deferred (id int UNIQUE DEFERRABLE INITIALLY DEFERRED)").await;
         }
         let ignores_its_error = move || async move {
-            kind.in_transaction("INSERT INTO effects VALUES (1)").await?;
+            kind.in_transaction(WRITE).await?;
             let _ignored = kind.in_transaction(statement).await;
             Ok(())
         };
@@ -227,7 +229,6 @@ async fn a_handler_that_loses_a_conflict_runs_again() {
     assert_eq!(database.count("SELECT sum(effect) FROM effects").await, 4);
 }
 
-const WRITE: &str = "INSERT INTO effects VALUES (1)";
 const LOSE: &str = "DO $$ BEGIN RAISE USING ERRCODE = '40001'; END $$";
 
 #[tokio::test]
@@ -237,7 +238,7 @@ async fn a_call_that_is_refused_after_a_conflict_is_repeated() {
     let handler = move || {
         let run = runs.fetch_add(1, Relaxed);
         async move {
-            Kind::Postgres.in_transaction("INSERT INTO effects VALUES (1)").await?;
+            Kind::Postgres.in_transaction(WRITE).await?;
             match run {
                 0 => Kind::Postgres.in_transaction(LOSE).await,
                 1 => Err(Error::unavailable("not now")),
@@ -328,7 +329,7 @@ async fn a_handler_can_set_a_search_path_for_its_tenant() {
 async fn a_handler_can_nest_a_transaction_and_lend_its_own_to_a_task() {
     let database = Database::new(Kind::Sqlite).await;
     let handler = || async {
-        let write = Kind::Sqlite.in_transaction("INSERT INTO effects VALUES (1)");
+        let write = Kind::Sqlite.in_transaction(WRITE);
         tokio::spawn(Context::current().scope(write)).await.unwrap()?;
         let mut tx = rpc_sql::transaction::<Sqlite>()?;
         let mut nested = tx.begin().await.unwrap();
@@ -364,7 +365,7 @@ async fn each_misuse_of_the_transaction_is_named() {
         move || {
             let escaped = escaped.clone();
             async move {
-                Kind::Sqlite.in_transaction("INSERT INTO effects VALUES (1)").await?;
+                Kind::Sqlite.in_transaction(WRITE).await?;
                 *escaped.lock() = Some((rpc_sql::transaction::<Sqlite>()?, Context::current()));
                 Ok(())
             }
