@@ -122,6 +122,9 @@ impl Drop for Postgres {
 
 /// Debian keeps the server's programs off `PATH`. Elsewhere the folder is empty, and `PATH` decides.
 fn programs() -> PathBuf {
+    if let Some(folder) = std::env::var_os("POSTGRES_BIN_DIR") {
+        return folder.into();
+    }
     let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let folders = versions.map(|version| version.path().join("bin"));
     folders.filter(|folder| folder.join("postgres").exists()).max().unwrap_or_default()
