@@ -2,10 +2,7 @@
 
 -- One row for each key that has an answer. Providers delete the expired ones.
 CREATE TABLE IF NOT EXISTS rpc_once (
-    id         bytea PRIMARY KEY,     -- a hash of the next three columns; if the key is a version 7 UUID, its 6 bytes of time come first
-    caller     text NOT NULL,         -- the name of the caller's credential, or ''
-    target     text NOT NULL,         -- 'Service/method', or an event's queue
-    key        text NOT NULL,         -- the caller's key, or the id of the call or the event
+    id         bytea PRIMARY KEY,     -- a hash of the caller, the target and the key; if the key is a version 7 UUID, its 6 bytes of time come first
     arguments  bytea NOT NULL,        -- empty unless the caller chose the key
     answer     bytea NOT NULL,        -- empty for an event
     expires_at timestamptz NOT NULL
@@ -39,6 +36,25 @@ BEGIN
         END IF;
         DELETE FROM rpc_once WHERE id = key_id;
     END IF;
+END
+$$;
+
+-- For people, not for providers: gives the id of a key's row, or NULL if it has none.
+--
+-- `caller` is the name of the caller's credential, or ''. `target` is 'Service/method', or for an event 'queue ' and the
+-- queue's name. `key` is the caller's own, or else the id of the call or the event.
+CREATE OR REPLACE FUNCTION rpc_once_find(caller text, target text, key text) RETURNS bytea LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    millis bytea := decode(replace(substring(key FROM '[[:xdigit:]]{8}-?[[:xdigit:]]{4}'), '-', ''), 'hex');
+    hashed bytea := '';
+    part bytea;
+BEGIN
+    FOREACH part IN ARRAY ARRAY[convert_to(caller, 'UTF8'), convert_to(target, 'UTF8'), convert_to(key, 'UTF8')] LOOP
+        -- Each part follows its length, as 8 bytes in little-endian order.
+        hashed := hashed || set_byte(set_byte(int8send(0), 0, length(part) % 256), 1, length(part) / 256) || part;
+    END LOOP;
+    hashed := substr(sha256(hashed), 1, 16);
+    RETURN (SELECT id FROM rpc_once WHERE id IN (hashed, millis || hashed));
 END
 $$;
 

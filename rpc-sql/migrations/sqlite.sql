@@ -2,10 +2,7 @@
 
 -- One row for each key that has an answer. Providers delete the expired ones.
 CREATE TABLE IF NOT EXISTS rpc_once (
-    id         BLOB PRIMARY KEY,      -- a hash of the next three columns; if the key is a version 7 UUID, its 6 bytes of time come first
-    caller     TEXT NOT NULL,         -- the name of the caller's credential, or ''
-    target     TEXT NOT NULL,         -- 'Service/method', or an event's queue
-    key        TEXT NOT NULL,         -- the caller's key, or the id of the call or the event
+    id         BLOB PRIMARY KEY,      -- a hash of the caller, the target and the key; if the key is a version 7 UUID, its 6 bytes of time come first
     arguments  BLOB NOT NULL,         -- empty unless the caller chose the key
     answer     BLOB NOT NULL,         -- empty for an event
     expires_at REAL NOT NULL          -- a Julian day: datetime(expires_at) shows it

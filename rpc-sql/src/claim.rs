@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rpc_core::once::{Claim, Key, Record, Writes};
+use rpc_core::once::{Claim, Record, Writes};
 use rpc_core::{Error, Result, async_trait};
 
 use crate::database::Database;
@@ -18,11 +18,12 @@ const UNDO_WRITES: &str = "ROLLBACK TO SAVEPOINT rpc_once";
 
 pub struct SqlClaim<DB: Database> {
     pub id: RowId,
-    pub key: Key,
     pub holder: Arc<Holder<DB>>,
     pub insert: Arc<str>,
     pub retention: Duration,
     pub idle_limit: Duration,
+    /// What the call had when it took the key, or the idle limit if it has no deadline.
+    pub time_left: Duration,
     pub _turn: Turn,
 }
 
@@ -59,22 +60,14 @@ impl<DB: Database> Claim for SqlClaim<DB> {
             if let Some(sql) = before_insert {
                 DB::run(&mut open.transaction, sql).await.map_err(failed_commit::<DB>)?;
             }
-            if !DB::insert(
-                &mut open.transaction,
-                self.insert.clone(),
-                self.id,
-                &self.key,
-                &record,
-                self.retention,
-            )
-            .await
-            .map_err(failed_commit::<DB>)?
-            {
+            let insert =
+                DB::insert(&mut open.transaction, self.insert.clone(), self.id, &record, self.retention);
+            if !insert.await.map_err(failed_commit::<DB>)? {
                 return Err(conflict());
             }
             open.into_transaction().commit().await.map_err(failed_commit::<DB>)
         };
-        in_time(self.key.time_left.unwrap_or(self.idle_limit), commit).await
+        in_time(self.time_left, commit).await
     }
 
     async fn release(self: Box<Self>) -> Result<()> {
@@ -88,7 +81,7 @@ impl<DB: Database> Claim for SqlClaim<DB> {
                 _ => open.into_transaction().rollback().await.map_err(lost),
             }
         };
-        in_time(self.key.time_left.unwrap_or(self.idle_limit), rollback).await
+        in_time(self.time_left, rollback).await
     }
 }
 

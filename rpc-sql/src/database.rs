@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rpc_core::once::{Key, Record};
+use rpc_core::once::Record;
 
 use crate::row_id::RowId;
 
@@ -82,7 +82,6 @@ pub trait Queries: sqlx::Database {
         on: &mut Self::Connection,
         sql: Arc<str>,
         id: RowId,
-        key: &Key,
         record: &Record,
         retention: Duration,
     ) -> impl Future<Output = sqlx::Result<bool>> + Send;
@@ -95,8 +94,7 @@ pub trait Queries: sqlx::Database {
 macro_rules! queries {
     ($database:ty) => {
         const _: () = {
-            use rpc_core::Printable;
-            use rpc_core::once::{Key, Record};
+            use rpc_core::once::Record;
             use $crate::database::Queries;
             use $crate::row_id::RowId;
 
@@ -119,21 +117,17 @@ macro_rules! queries {
                     on: &mut Self::Connection,
                     sql: std::sync::Arc<str>,
                     id: RowId,
-                    key: &Key,
                     record: &Record,
                     retention: Duration,
                 ) -> sqlx::Result<bool> {
                     let mut values = <Self as sqlx::Database>::Arguments::default();
-                    // Room for the usual names. A buffer that grew would copy the record again.
+                    // A buffer that grew would copy the record again.
                     sqlx::Arguments::reserve(
                         &mut values,
-                        7,
-                        256 + record.arguments.len() + record.answer.len(),
+                        4,
+                        64 + record.arguments.len() + record.answer.len(),
                     );
-                    let mut insert = sqlx::query_with(sqlx::AssertSqlSafe(sql), values).bind(id.bytes());
-                    for text in [key.caller.as_deref().unwrap_or_default(), &key.target, &key.name] {
-                        insert = insert.bind(Printable(text).to_string());
-                    }
+                    let insert = sqlx::query_with(sqlx::AssertSqlSafe(sql), values).bind(id.bytes());
                     let insert = insert.bind(&record.arguments[..]).bind(&record.answer[..]);
                     match insert.bind(retention.as_secs_f64()).execute(on).await {
                         Err(sqlx::Error::Database(error)) if error.is_unique_violation() => Ok(false),

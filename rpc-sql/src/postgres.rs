@@ -43,8 +43,8 @@ impl Dialect for Postgres {
     /// isolation the claim can miss a record that has just been committed, and then the primary key stops this one.
     fn insert_sql(table: &str) -> String {
         format!(
-            "INSERT INTO {table} (id, caller, target, key, arguments, answer, expires_at)
-            SELECT $1, $2, $3, $4, $5, $6, statement_timestamp() + make_interval(secs => $7)
+            "INSERT INTO {table} (id, arguments, answer, expires_at)
+            SELECT $1, $2, $3, statement_timestamp() + make_interval(secs => $4)
             WHERE current_setting('rpc_once.claimed')::boolean"
         )
     }

@@ -33,8 +33,8 @@ impl Dialect for Sqlite {
 
     fn insert_sql(table: &str) -> String {
         format!(
-            "INSERT INTO {table} (id, caller, target, key, arguments, answer, expires_at)
-            VALUES ($1, $2, $3, $4, $5, $6, julianday('now') + $7 / 86400)
+            "INSERT INTO {table} (id, arguments, answer, expires_at)
+            VALUES ($1, $2, $3, julianday('now') + $4 / 86400)
             ON CONFLICT (id) DO UPDATE
             SET arguments = excluded.arguments, answer = excluded.answer, expires_at = excluded.expires_at
             WHERE expires_at <= julianday('now')"

@@ -92,7 +92,7 @@ impl<DB: Database> SqlStoreBuilder<DB> {
         Self { idle_limit: Some(idle_limit), ..self }
     }
 
-    /// Checks the settings and the tables.
+    /// Checks the settings and the tables, and on Postgres that the pool may write to them.
     pub async fn open(self) -> Result<SqlStore<DB>> {
         if self.retention.is_zero() || self.retention > LONGEST_RETENTION {
             return Err(config("`retention` must be above zero, and at most 100 years"));
@@ -112,12 +112,20 @@ impl<DB: Database> SqlStoreBuilder<DB> {
                 "the table rpc_once has format {format}, and this build knows {FORMAT}"
             )));
         }
+        drop(open);
+        let insert: Arc<str> = DB::insert_sql(&table).into();
+        // With one writer, this would wait for every call that is running.
+        if !DB::ONE_WRITER {
+            rehearse(&self.pool, insert.clone())
+                .await
+                .map_err(|error| config(format!("cannot keep answers in the table rpc_once: {error}")))?;
+        }
         let turns = Arc::<Turns>::default();
         let period = self.retention.clamp(Duration::from_secs(1), CLEANING_PERIOD);
         let _cleaning = AbortOnDropHandle::new(tokio::spawn(clean(self.pool.clone(), turns.clone(), period)));
         Ok(SqlStore(Arc::new(Inner {
             id,
-            insert: DB::insert_sql(&table).into(),
+            insert,
             settings: self,
             turns,
             outage: Outage::default(),
@@ -134,7 +142,7 @@ impl<DB: Database> Store for SqlStore<DB> {
 
     async fn claim(&self, key: &Key) -> Result<Entry> {
         let Inner { settings, turns, outage, .. } = &*self.0;
-        let id = RowId::of(key);
+        let id = RowId::of(key.caller.as_deref().unwrap_or_default(), &key.target, &key.name);
         let idle_limit = settings.idle_limit.unwrap_or_else(|| {
             key.time_left.map_or(IDLE_LIMIT_WITHOUT_DEADLINE, |left| left.max(SHORTEST_DEFAULT_IDLE_LIMIT))
         });
@@ -154,11 +162,11 @@ impl<DB: Database> Store for SqlStore<DB> {
         let veto = DB::veto_commits(&mut transaction).await.map_err(unavailable)?;
         Ok(Entry::Claimed(Box::new(SqlClaim {
             id,
-            key: key.clone(),
             insert: self.0.insert.clone(),
             holder: Arc::new(Mutex::new(Some(Open { veto, transaction }))),
             retention: settings.retention.max(key.time_left.unwrap_or_default()).min(LONGEST_RETENTION),
             idle_limit,
+            time_left: key.time_left.unwrap_or(idle_limit),
             _turn: turn,
         })))
     }
@@ -190,6 +198,17 @@ async fn begin<DB: Database>(pool: &Pool<DB>, id: RowId, idle_limit: Duration) -
             Err(error) => return Err(error),
         }
     }
+}
+
+/// Does what a call and a cleaning do, and undoes it. A missing grant or a read-only replica then stops the provider's start,
+/// and not each call after its handler has run.
+async fn rehearse<DB: Database>(pool: &Pool<DB>, insert: Arc<str>) -> sqlx::Result<()> {
+    // No call or event has an empty target.
+    let id = RowId::of("", "", "");
+    let Begun::Open(mut open) = begin(pool, id, SHORTEST_DEFAULT_IDLE_LIMIT).await? else { return Ok(()) };
+    DB::insert(&mut open, insert, id, &Record::default(), DEFAULT_RETENTION).await?;
+    DB::delete_expired(&mut open, 0).await?;
+    open.rollback().await
 }
 
 /// Deletes in small steps, so that no call waits long behind it.

@@ -1,11 +1,12 @@
 //! The store's tables: their migration, their format, and their expiry.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use rpc_core::CallExt;
 use rpc_sql::{Database as _, SqlStore};
-use sqlx::postgres::{PgPool, PgPoolOptions};
+use sqlx::postgres::{PgConnectOptions, PgPool, PgPoolOptions};
 use test_support::{Postgres, eventually};
 
 use crate::database::{Database, KINDS, Kind, Pool, with_pool};
@@ -42,6 +43,41 @@ async fn the_tables_come_from_a_migration_that_can_run_again_and_have_a_format()
         let forgetful = with_pool!(database, pool => SqlStore::builder(pool).retention(Duration::ZERO).open().await.map(drop));
         assert!(forgetful.unwrap_err().message().contains("`retention`"));
     }
+}
+
+#[tokio::test]
+async fn a_store_opens_only_if_it_can_keep_answers() {
+    // Roles belong to the whole server.
+    let database = Database::on_postgres(Postgres::start().await.into()).await.migrated().await;
+    let Pool::Postgres { pool, .. } = &database.pool else { unreachable!() };
+    let open = async |options: PgConnectOptions| {
+        SqlStore::open(&PgPoolOptions::new().max_connections(1).connect_lazy_with(options)).await
+    };
+    let (owner, grants) = (
+        (*pool.connect_options()).clone(),
+        "GRANT SELECT ON rpc_once_store TO clerk;
+        GRANT SELECT, INSERT, UPDATE, DELETE ON rpc_once TO clerk;
+        GRANT EXECUTE ON PROCEDURE rpc_once_claim TO clerk",
+    );
+    database.run("CREATE ROLE clerk LOGIN; REVOKE EXECUTE ON PROCEDURE rpc_once_claim FROM PUBLIC").await;
+    for revoke in [
+        "REVOKE SELECT ON rpc_once_store FROM clerk",
+        "REVOKE SELECT ON rpc_once FROM clerk",
+        "REVOKE INSERT ON rpc_once FROM clerk",
+        "REVOKE UPDATE ON rpc_once FROM clerk",
+        "REVOKE DELETE ON rpc_once FROM clerk",
+        "REVOKE EXECUTE ON PROCEDURE rpc_once_claim FROM clerk",
+    ] {
+        database.run(grants).await;
+        open(owner.clone().username("clerk")).await.unwrap();
+        database.run(revoke).await;
+        let error = open(owner.clone().username("clerk")).await.expect_err(revoke);
+        assert!(error.message().contains("permission denied"), "{revoke}: {error}");
+    }
+
+    let error = open(owner.options([("default_transaction_read_only", "on")])).await.unwrap_err();
+    assert!(error.message().contains("read-only"), "{error}");
+    assert_eq!(database.effects_and_answers().await, (0, 0));
 }
 
 #[tokio::test]
@@ -108,8 +144,11 @@ async fn a_key_lasts_a_day_and_at_least_as_long_as_its_call() {
 #[tokio::test]
 async fn an_expired_key_is_free_and_its_row_is_deleted() {
     for (kind, expire) in [
-        (Kind::Postgres, "UPDATE rpc_once SET expires_at = 'epoch' WHERE key = 'old'"),
-        (Kind::Sqlite, "UPDATE rpc_once SET expires_at = 0 WHERE key = 'old'"),
+        (
+            Kind::Postgres,
+            "UPDATE rpc_once SET expires_at = 'epoch' WHERE id = rpc_once_find('', 'Desk/act', 'old')",
+        ),
+        (Kind::Sqlite, "UPDATE rpc_once SET expires_at = 0 WHERE rowid > 1"),
     ] {
         let mut database = Database::new(kind).await;
         let desk = patient::proxy(database.server().await);
@@ -139,12 +178,52 @@ async fn rows_whose_keys_are_version_7_uuids_are_in_the_order_of_their_times() {
             assert_eq!(desk.act(Script::Succeed).with_options(key(name)).await.unwrap(), run);
         }
         desk.act(Script::Succeed).await.unwrap();
-        let call_id = database.clerk.keys.lock()[4].clone();
-        let sorted: Vec<String> = with_pool!(database, pool => {
-            sqlx::query_scalar("SELECT key FROM rpc_once ORDER BY id").fetch_all(pool).await.unwrap()
+        let sorted: Vec<Vec<u8>> = with_pool!(database, pool => {
+            sqlx::query_scalar("SELECT id FROM rpc_once ORDER BY id").fetch_all(pool).await.unwrap()
         });
-        assert_eq!([&*sorted[0], &sorted[3], &sorted[4]], [keys[3], &call_id, keys[0]]);
+        let time = |id: &Vec<u8>| id[..6].iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+        let call_time = &database.clerk.keys.lock()[4][..12];
+        assert_eq!(
+            sorted.iter().map(time).collect::<Vec<_>>(),
+            ["019000000000", "019000000001", "019000000001", call_time, "ffffffff0000"]
+        );
     }
+}
+
+#[tokio::test]
+async fn an_operator_finds_the_row_of_any_key() {
+    let database = Database::new(Kind::Postgres).await;
+    let Pool::Postgres { pool, .. } = &database.pool else { unreachable!() };
+    let find = async |caller: &str, target: &str, key: &str| -> Option<Vec<u8>> {
+        let find = sqlx::query_scalar("SELECT rpc_once_find($1, $2, $3)").bind(caller).bind(target).bind(key);
+        find.fetch_one(pool).await.unwrap()
+    };
+    let desk = patient::proxy(database.server().await);
+    let (mut found, long) = (HashSet::new(), "q".repeat(255));
+    for name in [
+        "order-17",
+        "注文 'é' \\x00",
+        &long,
+        "01900000-0001-7000-8000-00000000000a",
+        "0190000000017000800000000000000A",
+        "{01900000-0001-7000-8000-00000000000a}",
+        "urn:uuid:01900000-0001-7000-8000-00000000000a",
+        "01900000-0001-4000-8000-00000000000a",
+        "order-01900000-0001-7000-8000-00000000000a",
+    ] {
+        assert_eq!(find("", "Desk/act", name).await, None);
+        desk.act(Script::Succeed).with_options(key(name)).await.unwrap();
+        assert!(found.insert(find("", "Desk/act", name).await.expect(name)));
+        assert_eq!((find("shop", "Desk/act", name).await, find("", "Desk/note", name).await), (None, None));
+    }
+
+    desk.act(Script::Succeed).await.unwrap();
+    let call_id = database.clerk.keys.lock().pop().unwrap();
+    assert!(found.insert(find("", "Desk/act", &call_id).await.unwrap()));
+
+    let store = SqlStore::open(pool).await.unwrap();
+    rpc_core::once::handle_message(&store, &long, Some("sale-1"), async { Ok::<_, ()>(()) }).await.unwrap();
+    assert!(found.insert(find("", &format!("queue {long}"), "sale-1").await.unwrap()));
 }
 
 /// These bytes are what format 1 stores. Every later build has to answer with them.
@@ -152,13 +231,13 @@ async fn rows_whose_keys_are_version_7_uuids_are_in_the_order_of_their_times() {
 async fn a_row_of_format_1_is_read_and_one_of_a_later_format_is_not_run_again() {
     let database = Database::new(Kind::Sqlite).await;
     let desk = patient::proxy(database.server().await);
-    let row = "INSERT INTO rpc_once VALUES (x'292c57254e79fb97e7e5133ab075c1d4', '', 'Desk/act', 'k',
+    let row = "INSERT INTO rpc_once VALUES (x'292c57254e79fb97e7e5133ab075c1d4',
         x'010081a6736372697074a753756363656564', x'01000000002a', 9e9)";
     database.run(row).await;
     assert_eq!(desk.act(Script::Succeed).with_options(key("k")).await.unwrap(), 42);
 
     let row = "INSERT INTO rpc_once
-        SELECT x'0190000000010fe1e2b88c96b2b5b97674c754209f4f', '', '', '', arguments, answer, 9e9 FROM rpc_once";
+        SELECT x'0190000000010fe1e2b88c96b2b5b97674c754209f4f', arguments, answer, 9e9 FROM rpc_once";
     database.run(row).await;
     let uuid = key("01900000-0001-7000-8000-00000000000a");
     assert_eq!(desk.act(Script::Succeed).with_options(uuid).await.unwrap(), 42);

@@ -120,7 +120,7 @@ const SERIALIZABLE: &str = "DO $$ BEGIN EXECUTE format(
 async fn an_expired_key_is_free_under_snapshot_isolation_while_its_row_is_being_deleted() {
     let database = Database::new(Kind::Postgres).await;
     database.run(SERIALIZABLE).await;
-    database.run("INSERT INTO rpc_once VALUES ('', '', '', '', '', '', 'epoch')").await;
+    database.run("INSERT INTO rpc_once VALUES ('', '', '', 'epoch')").await;
     let desk = patient::proxy(database.server_via(database.postgres_address()).await);
     test_support::eventually("the first cleaning", async || database.effects_and_answers().await.1 == 0)
         .await;
