@@ -19,31 +19,38 @@ CREATE OR REPLACE PROCEDURE rpc_once_claim() LANGUAGE plpgsql AS $$
 DECLARE
     key_id bytea := decode(split_part(current_query(), '|', 2), 'hex');
     ignored text := set_config('idle_in_transaction_session_timeout', split_part(current_query(), '|', 4), true)
-        || set_config('rpc_once.claimed', 'true', true);
-    expiry timestamptz;
+        || set_config('rpc_once.claimed', 'true', true)
+        || pg_advisory_xact_lock(split_part(current_query(), '|', 3)::bigint)::text;
 BEGIN
-    IF NOT pg_try_advisory_xact_lock(split_part(current_query(), '|', 3)::bigint) THEN
-        ignored := pg_advisory_xact_lock(split_part(current_query(), '|', 3)::bigint);
-        -- A snapshot from before the wait does not show the answer, so the provider looks again.
-        IF current_setting('transaction_isolation') <> 'read committed' THEN
-            RAISE 'a repeated call looks for its stored answer; this is no fault' USING ERRCODE = 'RPC01';
+    IF current_setting('transaction_isolation') = 'read committed' THEN
+        PERFORM FROM rpc_once WHERE id = key_id;
+        IF NOT FOUND THEN
+            RETURN;
         END IF;
+    ELSE
+        -- The snapshot is older than the lock, so a read could miss the answer. Under serializable it would also conflict with
+        -- each call whose key is on the same page of the index. An insert that is undone has neither fault.
+        BEGIN
+            INSERT INTO rpc_once VALUES (key_id, '', '', 'infinity');
+            RAISE no_data_found;
+        EXCEPTION
+            WHEN no_data_found THEN RETURN;
+            WHEN unique_violation THEN NULL;
+        END;
     END IF;
-    SELECT expires_at INTO expiry FROM rpc_once WHERE id = key_id;
-    IF FOUND THEN
-        IF expiry > statement_timestamp() THEN
-            RAISE 'a repeated call gets its stored answer; this is no fault' USING ERRCODE = 'RPC01';
-        END IF;
-        DELETE FROM rpc_once WHERE id = key_id;
+    DELETE FROM rpc_once WHERE id = key_id AND expires_at <= statement_timestamp();
+    IF NOT FOUND THEN
+        RAISE 'a repeated call gets its stored answer; this is no fault' USING ERRCODE = 'RPC01';
     END IF;
 END
 $$;
 
 -- For people, not for providers: gives the id of a key's row, or NULL if it has none.
 --
--- `caller` is the name of the caller's credential, or ''. `target` is 'Service/method', or for an event 'queue ' and the
--- queue's name. `key` is the caller's own, or else the id of the call or the event.
-CREATE OR REPLACE FUNCTION rpc_once_find(caller text, target text, key text) RETURNS bytea LANGUAGE plpgsql STABLE STRICT AS $$
+-- `caller` is the name of the caller's credential, or ''. `target` is like 'Ledger/withdraw', or for an event in the virtual
+-- host `/`, like 'queue 1:/:11:sales.books'. `key` is the caller's own, or else the id of the call or the event.
+CREATE OR REPLACE FUNCTION rpc_once_find(caller text, target text, key text) RETURNS bytea
+LANGUAGE plpgsql STABLE STRICT SET search_path FROM CURRENT AS $$
 DECLARE
     millis bytea := decode(replace(substring(key FROM '[[:xdigit:]]{8}-?[[:xdigit:]]{4}'), '-', ''), 'hex');
     hashed bytea := '';

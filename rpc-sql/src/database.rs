@@ -23,6 +23,8 @@ pub type CommitVeto = Arc<()>;
 pub trait Dialect: sqlx::Database {
     /// Opens a transaction beside which no other migrates.
     const BEGIN_MIGRATION: &'static str;
+    /// Opens a transaction that has no handler, at a level at which it conflicts with none that has.
+    const BEGIN_OWN: &'static str;
     /// Takes the id. Gives `arguments` and `answer`.
     const FIND: &'static str;
     /// Gives the store's format and id, and a name for `rpc_once` that holds whatever search path a handler sets.
@@ -54,6 +56,15 @@ pub trait Dialect: sqlx::Database {
         _on: &mut Self::Connection,
     ) -> impl Future<Output = sqlx::Result<Option<CommitVeto>>> + Send {
         async { Ok(None) }
+    }
+
+    /// Does what a call and a cleaning do, and undoes it, in a database that has grants. Gives false if it could not read
+    /// and delete the row that it wrote.
+    fn rehearse(
+        _pool: &sqlx::Pool<Self>,
+        _insert: Arc<str>,
+    ) -> impl Future<Output = sqlx::Result<bool>> + Send {
+        async { Ok(true) }
     }
 
     /// Whether an error with this code may not happen again.

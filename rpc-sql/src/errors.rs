@@ -22,7 +22,7 @@ pub fn lost(cause: impl Display) -> Error {
 }
 
 /// The transaction is certainly undone, and the provider runs the handler again.
-pub fn conflict() -> Error {
+fn conflict() -> Error {
     Error::new(ErrorKind::Unavailable, "the call's transaction was in conflict with another")
 }
 

@@ -51,6 +51,7 @@ mod outage;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod row_id;
+mod schema;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod store;
@@ -58,5 +59,6 @@ mod transaction;
 mod turns;
 
 pub use database::Database;
-pub use store::{SqlStore, SqlStoreBuilder, migrate};
+pub use schema::migrate;
+pub use store::{SqlStore, SqlStoreBuilder};
 pub use transaction::{Transaction, transaction};

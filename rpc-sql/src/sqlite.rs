@@ -15,6 +15,8 @@ impl Database for Sqlite {
 impl Dialect for Sqlite {
     const BEGIN_MIGRATION: &'static str = "BEGIN IMMEDIATE";
 
+    const BEGIN_OWN: &'static str = "BEGIN";
+
     const FIND: &'static str =
         "SELECT arguments, answer FROM rpc_once WHERE id = $1 AND expires_at > julianday('now')";
 

@@ -1,4 +1,4 @@
-//! The store: its settings, its start, claiming a key, and deleting the expired ones.
+//! The store: its settings, claiming a key, and deleting the expired ones.
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,11 +15,9 @@ use crate::database::{Database, WHOLE_DATABASE};
 use crate::errors::{config, is_conflict, unavailable};
 use crate::outage::Outage;
 use crate::row_id::RowId;
+use crate::schema::{self, Schema};
 use crate::transaction::Open;
 use crate::turns::Turns;
-
-/// The layout of the tables that this build reads and writes, and what their procedures do: [`migrate`] replaces neither.
-const FORMAT: i32 = 1;
 
 const DEFAULT_RETENTION: Duration = Duration::from_secs(24 * 60 * 60);
 const LONGEST_RETENTION: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
@@ -43,31 +41,15 @@ pub struct SqlStoreBuilder<DB: Database> {
 }
 
 struct Inner<DB: Database> {
-    id: String,
-    insert: Arc<str>,
+    schema: Schema,
     settings: SqlStoreBuilder<DB>,
     turns: Arc<Turns>,
     outage: Outage,
     _cleaning: AbortOnDropHandle<()>,
 }
 
-/// Creates the store's tables unless they exist, by running [`Database::MIGRATION`]. Many providers may do so at once.
-pub async fn migrate<DB: Database>(pool: &Pool<DB>) -> Result<()> {
-    let migration = async {
-        let mut open = pool.begin_with(DB::BEGIN_MIGRATION).await?;
-        // Creating an index waits for every open call, even if the index exists.
-        DB::run(&mut open, "SAVEPOINT rpc_once").await?;
-        if DB::describe(&mut open).await.is_err() {
-            DB::run(&mut open, "ROLLBACK TO SAVEPOINT rpc_once").await?;
-            DB::run(&mut open, DB::MIGRATION).await?;
-        }
-        open.commit().await
-    };
-    migration.await.map_err(|error| config(format!("cannot create the tables of rpc-sql: {error}")))
-}
-
 impl<DB: Database> SqlStore<DB> {
-    /// Opens the store with the default settings. Its tables must exist: see [`migrate`].
+    /// Opens the store with the default settings. Its tables must exist: see [`migrate`](crate::migrate).
     pub async fn open(pool: &Pool<DB>) -> Result<Self> {
         Self::builder(pool).open().await
     }
@@ -100,48 +82,22 @@ impl<DB: Database> SqlStoreBuilder<DB> {
         if self.idle_limit.is_some_and(|limit| limit.is_zero()) {
             return Err(config("`idle_limit` must be above zero"));
         }
-        let unreachable = |error| config(format!("cannot reach the database: {error}"));
-        let mut open = self.pool.begin().await.map_err(unreachable)?;
-        let (format, id, table) = DB::describe(&mut open).await.map_err(|error| {
-            config(format!(
-                "cannot use the schema of rpc-sql: {error}. If it is missing, `rpc_sql::migrate` creates it"
-            ))
-        })?;
-        if format != FORMAT {
-            return Err(config(format!(
-                "the table rpc_once has format {format}, and this build knows {FORMAT}"
-            )));
-        }
-        drop(open);
-        let insert: Arc<str> = DB::insert_sql(&table).into();
-        // With one writer, this would wait for every call that is running.
-        if !DB::ONE_WRITER {
-            rehearse(&self.pool, insert.clone())
-                .await
-                .map_err(|error| config(format!("cannot keep answers in the table rpc_once: {error}")))?;
-        }
+        let schema = schema::check(&self.pool).await?;
         let turns = Arc::<Turns>::default();
         let period = self.retention.clamp(Duration::from_secs(1), CLEANING_PERIOD);
         let _cleaning = AbortOnDropHandle::new(tokio::spawn(clean(self.pool.clone(), turns.clone(), period)));
-        Ok(SqlStore(Arc::new(Inner {
-            id,
-            insert,
-            settings: self,
-            turns,
-            outage: Outage::default(),
-            _cleaning,
-        })))
+        Ok(SqlStore(Arc::new(Inner { schema, settings: self, turns, outage: Outage::default(), _cleaning })))
     }
 }
 
 #[async_trait]
 impl<DB: Database> Store for SqlStore<DB> {
     fn id(&self) -> &str {
-        &self.0.id
+        &self.0.schema.store_id
     }
 
     async fn claim(&self, key: &Key) -> Result<Entry> {
-        let Inner { settings, turns, outage, .. } = &*self.0;
+        let Inner { schema, settings, turns, outage, .. } = &*self.0;
         let id = RowId::of(key.caller.as_deref().unwrap_or_default(), &key.target, &key.name);
         let idle_limit = settings.idle_limit.unwrap_or_else(|| {
             key.time_left.map_or(IDLE_LIMIT_WITHOUT_DEADLINE, |left| left.max(SHORTEST_DEFAULT_IDLE_LIMIT))
@@ -162,7 +118,7 @@ impl<DB: Database> Store for SqlStore<DB> {
         let veto = DB::veto_commits(&mut transaction).await.map_err(unavailable)?;
         Ok(Entry::Claimed(Box::new(SqlClaim {
             id,
-            insert: self.0.insert.clone(),
+            insert: schema.insert.clone(),
             holder: Arc::new(Mutex::new(Some(Open { veto, transaction }))),
             retention: settings.retention.max(key.time_left.unwrap_or_default()).min(LONGEST_RETENTION),
             idle_limit,
@@ -189,7 +145,7 @@ async fn begin<DB: Database>(pool: &Pool<DB>, id: RowId, idle_limit: Duration) -
                 if error.code().is_some_and(|code| Some(&*code) == DB::ANSWERED) =>
             {
                 // Without a record the key is free after all, as when it has just expired.
-                if let Some(record) = DB::find(&mut *pool.begin().await?, id).await? {
+                if let Some(record) = DB::find(&mut *pool.begin_with(DB::BEGIN_OWN).await?, id).await? {
                     return Ok(Begun::Answered(record));
                 }
             }
@@ -198,17 +154,6 @@ async fn begin<DB: Database>(pool: &Pool<DB>, id: RowId, idle_limit: Duration) -
             Err(error) => return Err(error),
         }
     }
-}
-
-/// Does what a call and a cleaning do, and undoes it. A missing grant or a read-only replica then stops the provider's start,
-/// and not each call after its handler has run.
-async fn rehearse<DB: Database>(pool: &Pool<DB>, insert: Arc<str>) -> sqlx::Result<()> {
-    // No call or event has an empty target.
-    let id = RowId::of("", "", "");
-    let Begun::Open(mut open) = begin(pool, id, SHORTEST_DEFAULT_IDLE_LIMIT).await? else { return Ok(()) };
-    DB::insert(&mut open, insert, id, &Record::default(), DEFAULT_RETENTION).await?;
-    DB::delete_expired(&mut open, 0).await?;
-    open.rollback().await
 }
 
 /// Deletes in small steps, so that no call waits long behind it.
@@ -236,7 +181,7 @@ impl<DB: Database> fmt::Debug for SqlStore<DB> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SqlStore")
             .field("database", &DB::NAME)
-            .field("id", &self.0.id)
+            .field("id", &self.0.schema.store_id)
             .finish_non_exhaustive()
     }
 }

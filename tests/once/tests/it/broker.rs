@@ -9,7 +9,7 @@ use rpc_core::{CallExt, Client, Provider};
 use test_support::rabbitmq::{self, Rabbit};
 use test_support::{Relay, eventually};
 
-use crate::database::{Database, KINDS, Kind};
+use crate::database::{Database, KINDS, Kind, Pool};
 use crate::desk::{Clerk, Desk, DeskClient, DeskServer, LONG, Script, failure, key, start};
 
 async fn connect(url: &str) -> Broker {
@@ -133,6 +133,11 @@ async fn an_event_takes_effect_once_in_each_queue_and_its_failures_store_nothing
         let mut keys = database.clerk.keys.lock().clone();
         keys.sort();
         assert_eq!(keys, ["a", "a", "b", "b", "c", "c"]);
+        if let Pool::Postgres { pool, .. } = &database.pool {
+            let queue = format!("{}:orders-Postgres.books", rabbit.namespace());
+            let find = sqlx::query_scalar::<_, bool>("SELECT rpc_once_find('', $1, 'a') IS NOT NULL");
+            assert!(find.bind(format!("queue 1:/:{}:{queue}", queue.len())).fetch_one(pool).await.unwrap());
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use rpc_core::CallExt;
+use rpc_core::{CallExt, Outcome};
 use rpc_sql::{Database as _, SqlStore};
 use sqlx::postgres::{PgConnectOptions, PgPool, PgPoolOptions};
 use test_support::{Postgres, eventually};
@@ -75,9 +75,40 @@ async fn a_store_opens_only_if_it_can_keep_answers() {
         assert!(error.message().contains("permission denied"), "{revoke}: {error}");
     }
 
+    database.run(grants).await;
+    database.run("ALTER TABLE rpc_once ENABLE ROW LEVEL SECURITY").await;
+    for policy in [
+        "CREATE POLICY inserts ON rpc_once FOR INSERT WITH CHECK (true)",
+        "CREATE POLICY selects ON rpc_once FOR SELECT USING (true)",
+        "CREATE POLICY deletes ON rpc_once FOR DELETE USING (true)",
+        "CREATE POLICY updates ON rpc_once FOR UPDATE USING (true)",
+    ] {
+        let error = open(owner.clone().username("clerk")).await.expect_err(policy);
+        assert!(error.message().contains("row-level security"), "{policy}: {error}");
+        database.run(policy).await;
+    }
+    let store = open(owner.clone().username("clerk")).await.unwrap();
+
+    let indexing = pool.begin_with("BEGIN; LOCK rpc_once IN SHARE MODE").await.unwrap();
+    open(owner.clone()).await.unwrap();
+    drop(indexing);
+
+    database.run("REVOKE SELECT ON rpc_once_store FROM clerk").await;
+    let error =
+        rpc_sql::migrate(&PgPool::connect_lazy_with(owner.clone().username("clerk"))).await.unwrap_err();
+    assert!(error.message().ends_with("because permission denied for table rpc_once_store"), "{error}");
+
     let error = open(owner.options([("default_transaction_read_only", "on")])).await.unwrap_err();
     assert!(error.message().contains("read-only"), "{error}");
     assert_eq!(database.effects_and_answers().await, (0, 0));
+
+    // A policy that changes after the start can hide an answer. The call then stays in doubt, and commits nothing.
+    database.run("GRANT INSERT ON effects TO clerk; DROP POLICY selects ON rpc_once").await;
+    let desk = patient::proxy(database.clerk.server().once_store(store));
+    let call = async || desk.act(Script::Succeed).with_options(key("k").retries(0)).await;
+    call().await.unwrap();
+    assert_eq!(call().await.unwrap_err().outcome(), Outcome::Unknown);
+    assert_eq!((database.clerk.runs(), database.effects_and_answers().await), (2, (1, 1)));
 }
 
 #[tokio::test]
@@ -195,8 +226,9 @@ async fn an_operator_finds_the_row_of_any_key() {
     let database = Database::new(Kind::Postgres).await;
     let Pool::Postgres { pool, .. } = &database.pool else { unreachable!() };
     let find = async |caller: &str, target: &str, key: &str| -> Option<Vec<u8>> {
-        let find = sqlx::query_scalar("SELECT rpc_once_find($1, $2, $3)").bind(caller).bind(target).bind(key);
-        find.fetch_one(pool).await.unwrap()
+        let mut elsewhere = pool.begin_with("BEGIN; SET LOCAL search_path = ''").await.unwrap();
+        let find = sqlx::query_scalar("SELECT public.rpc_once_find($1, $2, $3)");
+        find.bind(caller).bind(target).bind(key).fetch_one(&mut *elsewhere).await.unwrap()
     };
     let desk = patient::proxy(database.server().await);
     let (mut found, long) = (HashSet::new(), "q".repeat(255));

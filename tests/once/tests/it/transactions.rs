@@ -155,6 +155,22 @@ async fn snapshot_isolation_commits_once_too() {
     assert_eq!((database.clerk.runs(), database.effects_and_answers().await), (1, (1, 1)));
 }
 
+#[tokio::test]
+async fn calls_with_other_keys_do_not_conflict_under_serializable() {
+    let database = Database::new(Kind::Postgres).await;
+    database.run(SERIALIZABLE).await;
+    let desk = patient::proxy(database.server_via(database.postgres_address()).await);
+    let calls = join_all((0..8).map(|_| desk.act(Script::Hold)));
+    let meanwhile = async {
+        database.clerk.has_run(8).await;
+        // Nor with the start of another provider.
+        let _ = database.server_via(database.postgres_address()).await;
+        database.clerk.gate.cancel();
+    };
+    assert!(tokio::join!(calls, meanwhile).0.iter().all(Result::is_ok));
+    assert_eq!((database.clerk.runs(), database.effects_and_answers().await), (8, (8, 8)));
+}
+
 #[rpc_service(version = "1.0")]
 trait Anything {
     #[rpc(once)]
