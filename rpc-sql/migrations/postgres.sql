@@ -49,8 +49,7 @@ $$;
 --
 -- `caller` is the name of the caller's credential, or ''. `target` is like 'Ledger/withdraw', or for an event in the virtual
 -- host `/`, like 'queue 1:/:11:sales.books'. `key` is the caller's own, or else the id of the call or the event.
-CREATE OR REPLACE FUNCTION rpc_once_find(caller text, target text, key text) RETURNS bytea
-LANGUAGE plpgsql STABLE STRICT SET search_path FROM CURRENT AS $$
+CREATE OR REPLACE FUNCTION rpc_once_find(caller text, target text, key text) RETURNS bytea LANGUAGE plpgsql STABLE STRICT AS $$
 DECLARE
     millis bytea := decode(replace(substring(key FROM '[[:xdigit:]]{8}-?[[:xdigit:]]{4}'), '-', ''), 'hex');
     hashed bytea := '';
@@ -64,6 +63,9 @@ BEGIN
     RETURN (SELECT id FROM rpc_once WHERE id IN (hashed, millis || hashed));
 END
 $$;
+
+-- It reads the table beside it, whoever calls it.
+DO $$ BEGIN EXECUTE format('ALTER FUNCTION rpc_once_find SET search_path = %I', current_schema()); END $$;
 
 -- One row. Its id tells callers which providers share this database.
 CREATE TABLE IF NOT EXISTS rpc_once_store (

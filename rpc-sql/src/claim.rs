@@ -8,7 +8,7 @@ use rpc_core::once::{Claim, Record, Writes};
 use rpc_core::{Error, Result, async_trait};
 
 use crate::database::Database;
-use crate::errors::{failed_commit, is_conflict, is_lasting, lost};
+use crate::errors::{HIDDEN_ROW, failed_commit, is_conflict, is_lasting, lost};
 use crate::row_id::RowId;
 use crate::transaction::{Holder, lend, misuse};
 use crate::turns::Turn;
@@ -63,9 +63,7 @@ impl<DB: Database> Claim for SqlClaim<DB> {
             let insert =
                 DB::insert(&mut open.transaction, self.insert.clone(), self.id, &record, self.retention);
             if !insert.await.map_err(failed_commit::<DB>)? {
-                return Err(lost(
-                    "its key has a row that it could not see: does row-level security hide it?",
-                ));
+                return Err(lost(HIDDEN_ROW));
             }
             open.into_transaction().commit().await.map_err(failed_commit::<DB>)
         };

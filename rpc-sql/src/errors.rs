@@ -3,8 +3,11 @@
 use std::fmt::Display;
 
 use rpc_core::{Error, ErrorKind, Printable, ResultExt};
+use sqlx::error::DatabaseError;
 
 use crate::database::Dialect;
+
+pub const HIDDEN_ROW: &str = "the key has a row that can't be read: does row-level security hide it?";
 
 /// Before the handler has started.
 pub fn unavailable(cause: sqlx::Error) -> Error {
@@ -27,8 +30,9 @@ fn conflict() -> Error {
 }
 
 pub fn is_conflict<DB: Dialect>(error: &(dyn std::error::Error + 'static)) -> bool {
-    let code = error.downcast_ref().and_then(sqlx::Error::as_database_error).and_then(|error| error.code());
-    code.is_some_and(|code| DB::CONFLICTS.contains(&&*code))
+    // anyhow and `#[error(transparent)]` leave the `sqlx::Error` out of an error's causes, but not its own cause.
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<Box<dyn DatabaseError>>());
+    cause.and_then(|cause| cause.code()).is_some_and(|code| DB::CONFLICTS.contains(&&*code))
 }
 
 /// Whether the database refused a statement, and would refuse it again.

@@ -15,10 +15,13 @@ impl Database for Postgres {
 
 impl Dialect for Postgres {
     // Two `CREATE TABLE IF NOT EXISTS` at once can collide. A snapshot from before the wait would not show what the other made.
+    // What an existing store lacks goes in its own schema: a second store, earlier in the path, would hide its keys.
     const BEGIN_MIGRATION: &'static str = "
         BEGIN ISOLATION LEVEL READ COMMITTED;
         SET LOCAL client_min_messages = warning;
-        SELECT pg_advisory_xact_lock(hashtext('rpc_once'))";
+        SELECT pg_advisory_xact_lock(hashtext('rpc_once'));
+        SELECT set_config('search_path', relnamespace::regnamespace::text, true)
+        FROM pg_class WHERE oid = to_regclass('rpc_once')";
 
     const BEGIN_OWN: &'static str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 

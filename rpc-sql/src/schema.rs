@@ -26,6 +26,9 @@ pub async fn migrate<DB: Database>(pool: &Pool<DB>) -> Result<()> {
         // Creating an index waits for every open call, even if the index exists.
         DB::run(&mut open, "SAVEPOINT rpc_once").await?;
         if let Err(error) = DB::describe(&mut open).await {
+            if !may_be_missing::<DB>(&error) {
+                return Err(error);
+            }
             why = format!(". That was tried because {}", cause(&error));
             DB::run(&mut open, "ROLLBACK TO SAVEPOINT rpc_once").await?;
             DB::run(&mut open, DB::MIGRATION).await?;
@@ -42,8 +45,9 @@ pub async fn check<DB: Database>(pool: &Pool<DB>) -> Result<Schema> {
     let unreachable = |error| config(format!("cannot reach the database: {}", cause(&error)));
     let described = DB::describe(&mut *pool.begin().await.map_err(unreachable)?).await;
     let (format, store_id, table) = described.map_err(|error| {
-        let hint = "If it is missing, and not just hidden from this role, `rpc_sql::migrate` creates it";
-        config(format!("cannot use the schema of rpc-sql: {}. {hint}", cause(&error)))
+        let hint = ". If it is missing, and not just hidden from this role, `rpc_sql::migrate` creates it";
+        let hint = if may_be_missing::<DB>(&error) { hint } else { "" };
+        config(format!("cannot use the schema of rpc-sql: {}{hint}", cause(&error)))
     })?;
     if format != FORMAT {
         return Err(config(format!("the table rpc_once has format {format}, and this build knows {FORMAT}")));
@@ -65,6 +69,11 @@ pub async fn check<DB: Database>(pool: &Pool<DB>) -> Result<Schema> {
         }
     }
     Ok(Schema { store_id, insert })
+}
+
+/// A timeout or a lost connection says nothing about the tables.
+fn may_be_missing<DB: Database>(error: &sqlx::Error) -> bool {
+    is_lasting::<DB>(error) || matches!(error, sqlx::Error::RowNotFound)
 }
 
 /// sqlx adds a line of the server's own source to its message, which reads like a line of the migration.

@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::claim::SqlClaim;
 use crate::database::{Database, WHOLE_DATABASE};
-use crate::errors::{config, is_conflict, unavailable};
+use crate::errors::{HIDDEN_ROW, config, is_conflict, unavailable};
 use crate::outage::Outage;
 use crate::row_id::RowId;
 use crate::schema::{self, Schema};
@@ -23,6 +23,9 @@ const DEFAULT_RETENTION: Duration = Duration::from_secs(24 * 60 * 60);
 const LONGEST_RETENTION: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 const SHORTEST_DEFAULT_IDLE_LIMIT: Duration = Duration::from_secs(10);
 const IDLE_LIMIT_WITHOUT_DEADLINE: Duration = Duration::from_secs(60);
+
+/// How often a claim may be told of a record that it then can't find.
+const MOST_MISSES: u32 = 5;
 
 const CLEANING_PERIOD: Duration = Duration::from_secs(60);
 const ROWS_PER_DELETE: u32 = 1000;
@@ -134,7 +137,8 @@ enum Begun<DB: Database> {
 }
 
 async fn begin<DB: Database>(pool: &Pool<DB>, id: RowId, idle_limit: Duration) -> sqlx::Result<Begun<DB>> {
-    loop {
+    let mut misses = 0;
+    while misses < MOST_MISSES {
         // Only numbers go into this text.
         match pool.begin_with(AssertSqlSafe(DB::begin_sql(id, idle_limit))).await {
             Ok(open) if DB::ANSWERED.is_some() => return Ok(Begun::Open(open)),
@@ -148,12 +152,14 @@ async fn begin<DB: Database>(pool: &Pool<DB>, id: RowId, idle_limit: Duration) -
                 if let Some(record) = DB::find(&mut *pool.begin_with(DB::BEGIN_OWN).await?, id).await? {
                     return Ok(Begun::Answered(record));
                 }
+                misses += 1;
             }
             // Under snapshot isolation, another transaction has just deleted or replaced the key's expired row.
             Err(error) if is_conflict::<DB>(&error) => {}
             Err(error) => return Err(error),
         }
     }
+    Err(sqlx::Error::Configuration(HIDDEN_ROW.into()))
 }
 
 /// Deletes in small steps, so that no call waits long behind it.

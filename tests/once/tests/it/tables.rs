@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use rpc_core::{CallExt, Outcome};
+use rpc_core::{CallExt, ErrorKind, Outcome};
 use rpc_sql::{Database as _, SqlStore};
 use sqlx::postgres::{PgConnectOptions, PgPool, PgPoolOptions};
 use test_support::{Postgres, eventually};
@@ -98,7 +98,7 @@ async fn a_store_opens_only_if_it_can_keep_answers() {
         rpc_sql::migrate(&PgPool::connect_lazy_with(owner.clone().username("clerk"))).await.unwrap_err();
     assert!(error.message().ends_with("because permission denied for table rpc_once_store"), "{error}");
 
-    let error = open(owner.options([("default_transaction_read_only", "on")])).await.unwrap_err();
+    let error = open(owner.clone().options([("default_transaction_read_only", "on")])).await.unwrap_err();
     assert!(error.message().contains("read-only"), "{error}");
     assert_eq!(database.effects_and_answers().await, (0, 0));
 
@@ -109,6 +109,34 @@ async fn a_store_opens_only_if_it_can_keep_answers() {
     call().await.unwrap();
     assert_eq!(call().await.unwrap_err().outcome(), Outcome::Unknown);
     assert_eq!((database.clerk.runs(), database.effects_and_answers().await), (2, (1, 1)));
+
+    // Above read committed the claim meets the row, so the handler does not run.
+    database.run(grants).await;
+    database.run("CREATE POLICY empty ON rpc_once FOR SELECT USING (answer = '')").await;
+    let serializable = owner.username("clerk").options([("default_transaction_isolation", "serializable")]);
+    let desk = patient::proxy(database.clerk.server().once_store(open(serializable).await.unwrap()));
+    let error = desk.act(Script::Succeed).with_options(key("k").retries(0)).await.unwrap_err();
+    assert_eq!((error.kind(), error.in_doubt(), database.clerk.runs()), (ErrorKind::Unavailable, true, 2));
+}
+
+#[tokio::test]
+async fn a_migration_makes_no_second_store_in_an_earlier_schema() {
+    let database = Database::new(Kind::Postgres).await;
+    let Pool::Postgres { pool, .. } = &database.pool else { unreachable!() };
+    let stores = async || database.count("SELECT count(*) FROM pg_class WHERE relname = 'rpc_once'").await;
+    // The default path starts with the role's own schema.
+    database.run("CREATE SCHEMA postgres; DROP PROCEDURE rpc_once_claim").await;
+    rpc_sql::migrate(pool).await.unwrap();
+    SqlStore::open(pool).await.unwrap();
+    assert_eq!(stores().await, 1);
+
+    let impatient =
+        PgPool::connect_lazy_with((*pool.connect_options()).clone().options([("lock_timeout", "10")]));
+    let _locked = pool.begin_with("BEGIN; LOCK rpc_once_store").await.unwrap();
+    for error in [rpc_sql::migrate(&impatient).await, SqlStore::open(&impatient).await.map(drop)] {
+        assert!(error.as_ref().unwrap_err().message().ends_with("lock timeout"), "{error:?}");
+    }
+    assert_eq!(stores().await, 1);
 }
 
 #[tokio::test]
@@ -223,11 +251,17 @@ async fn rows_whose_keys_are_version_7_uuids_are_in_the_order_of_their_times() {
 
 #[tokio::test]
 async fn an_operator_finds_the_row_of_any_key() {
-    let database = Database::new(Kind::Postgres).await;
+    let database = Database::empty(Kind::Postgres).await;
+    database.run("CREATE SCHEMA postgres").await;
+    let database = database.migrated().await;
     let Pool::Postgres { pool, .. } = &database.pool else { unreachable!() };
     let find = async |caller: &str, target: &str, key: &str| -> Option<Vec<u8>> {
-        let mut elsewhere = pool.begin_with("BEGIN; SET LOCAL search_path = ''").await.unwrap();
-        let find = sqlx::query_scalar("SELECT public.rpc_once_find($1, $2, $3)");
+        // Another role's path does not lead to the store's schema.
+        let begin =
+            "BEGIN; GRANT USAGE ON SCHEMA postgres TO pg_monitor; GRANT SELECT ON rpc_once TO pg_monitor;
+            SET LOCAL ROLE pg_monitor";
+        let mut elsewhere = pool.begin_with(begin).await.unwrap();
+        let find = sqlx::query_scalar("SELECT postgres.rpc_once_find($1, $2, $3)");
         find.bind(caller).bind(target).bind(key).fetch_one(&mut *elsewhere).await.unwrap()
     };
     let desk = patient::proxy(database.server().await);
