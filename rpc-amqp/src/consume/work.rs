@@ -35,7 +35,7 @@ const LONGEST_CAUSE: usize = 4096;
 #[must_use]
 pub(crate) enum Settled {
     Yes,
-    /// It could not be moved, and its next attempt is due.
+    /// It could not be moved, or it lost a conflict, and its next attempt is due.
     TryAgain,
 }
 
@@ -128,6 +128,10 @@ impl WorkQueue {
             // The broker has it back already, and a copy would make two.
             _ if !received.is_held() => ("interrupted", true),
             Verdict::Deferred => ("deferred", Box::pin(self.requeue(received)).await),
+            Verdict::Conflict => {
+                let cause = "its transaction lost to another, in a deadlock or a serialization failure";
+                return Box::pin(self.settle(received, Verdict::Failed(cause.into()))).await;
+            }
             Verdict::Failed(cause)
                 if let Some((delay, queue)) = self.retries.get(failures(received) as usize) =>
             {

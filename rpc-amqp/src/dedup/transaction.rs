@@ -26,6 +26,7 @@ pub(super) async fn once(
         Ok(Handled::Now) => Verdict::Done,
         Ok(Handled::Before) => Verdict::Duplicate,
         Ok(Handled::Failed(verdict)) => verdict,
+        Ok(Handled::Conflict) => Verdict::Conflict,
         // An outage is not the event's fault, so it costs no attempt.
         Err(error) if error.outcome() == Outcome::NotRun => {
             tokio::time::sleep(OUTAGE_WAIT).await;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use rpc_core::once::{note_conflict, wait_after_conflict};
 use rpc_core::transport::incoming_context;
 use rpc_core::{Result, with_causes};
 use tracing::Instrument;
@@ -35,10 +36,12 @@ impl Group {
         Ok(Self { broker: broker.clone(), declarer, work, dedup: queue.dedup.clone() })
     }
 
+    /// `reruns` is how often this delivery has been tried again, or `None` if the caller can't try again.
     pub async fn handle<T, F, E>(
         &self,
         received: &mut Received,
         turn: Turn,
+        reruns: Option<usize>,
         handler: impl FnOnce(Event<T>) -> F,
     ) -> Settled
     where
@@ -59,7 +62,7 @@ impl Group {
             turn.start(async {
                 match handler(event).await {
                     Ok(()) => Verdict::Done,
-                    Err(error) => Verdict::Failed(with_causes(&*error.into())),
+                    Err(error) => failed(&*error.into()),
                 }
             })
             .await
@@ -75,6 +78,13 @@ impl Group {
         };
         let context = incoming_context(message::metadata(delivery, true), &span);
         let verdict = context.scope(attempt.instrument(span)).await;
+        if matches!(verdict, Verdict::Conflict)
+            && received.is_held()
+            && let Some(wait) = reruns.and_then(wait_after_conflict)
+        {
+            Box::pin(tokio::time::sleep(wait)).await;
+            return Settled::TryAgain;
+        }
         self.work.settle(received, verdict).await
     }
 }
@@ -90,6 +100,11 @@ fn retry_delays<'a>(broker: &'a Broker, queue: &'a Queue) -> Result<&'a [Duratio
     let delays = queue.retry_delays.as_ref().unwrap_or(&broker.link.settings.retry_delays);
     check_delays(delays)?;
     Ok(delays)
+}
+
+fn failed(error: &(dyn std::error::Error + 'static)) -> Verdict {
+    note_conflict(error);
+    Verdict::Failed(with_causes(error))
 }
 
 fn panicked(panic: &(dyn Any + Send)) -> Verdict {

@@ -72,9 +72,12 @@ impl Broker {
                     if group.work.set_aside(&received).await {
                         return;
                     }
-                    while group.handle(&mut received, std::mem::take(&mut turn), &*handler).await
-                        == Settled::TryAgain
-                    {}
+                    for reruns in 0.. {
+                        let turn = std::mem::take(&mut turn);
+                        if group.handle(&mut received, turn, Some(reruns), &*handler).await == Settled::Yes {
+                            break;
+                        }
+                    }
                 }
                 .boxed()
             },
@@ -114,7 +117,7 @@ impl<T: EventBody> Puller<T> {
         while let Some(mut received) = self.group.broker.link.retrying(|| self.next()).await? {
             if !self.group.work.set_aside(&received).await {
                 // An event that could not be moved to its retry queue goes back with its channel.
-                let _ = self.group.handle(&mut received, Turn::default(), handler).await;
+                let _ = self.group.handle(&mut received, Turn::default(), None, handler).await;
                 return Ok(true);
             }
         }

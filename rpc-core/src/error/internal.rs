@@ -39,18 +39,23 @@ impl<T, E: Into<BoxError>> ResultExt<T> for Result<T, E> {
 
 #[track_caller]
 fn hide(error: &(dyn std::error::Error + 'static)) -> Error {
-    let note = |(is_conflict, met): &(IsConflict, Cell<bool>)| {
-        let conflict = std::iter::successors(Some(error), |error| error.source()).any(is_conflict);
-        met.set(met.get() || conflict);
-        conflict
-    };
-    if CONFLICTS.try_with(note).unwrap_or(false) {
+    if note_conflict(error) {
         return Error::new(ErrorKind::Internal, "the call's transaction was in conflict with others");
     }
     let reference = format!("{:08x}", rand::random::<u32>());
     let (text, at) = (with_causes(error), std::panic::Location::caller());
     tracing::error!(%reference, %at, "internal error: {}", Printable(text));
     Error::new(ErrorKind::Internal, format!("internal error; the provider logged it as {reference}"))
+}
+
+/// Whether the current handler's transaction lost to another with this error. If so, and the handler fails, it runs again.
+pub fn note_conflict(error: &(dyn std::error::Error + 'static)) -> bool {
+    let note = |(is_conflict, met): &(IsConflict, Cell<bool>)| {
+        let conflict = std::iter::successors(Some(error), |error| error.source()).any(is_conflict);
+        met.set(met.get() || conflict);
+        conflict
+    };
+    CONFLICTS.try_with(note).unwrap_or(false)
 }
 
 /// Runs a handler, and also gives whether it hid a conflict with [`internal`](ResultExt::internal). Nothing else can see

@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::time::Duration;
 
-pub use internal::ResultExt;
+pub use internal::{ResultExt, note_conflict};
 pub(crate) use internal::{carries_doubt, noting_conflicts};
 pub use kind::{ErrorKind, Outcome};
 pub(crate) use layers::Verdict;

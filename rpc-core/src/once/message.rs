@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::store::{Entry, Key, Record, Store, Writes, lend, within_limit};
+use crate::error::noting_conflicts;
 use crate::{CallId, Context, Outcome, Result};
 
 /// How [`handle_message`] ended.
@@ -14,6 +15,8 @@ pub enum Handled<E> {
     Before,
     /// The handler failed. Nothing is stored, so another attempt will run.
     Failed(E),
+    /// Its transaction lost to another, and is undone. Run it again after [a wait](super::wait_after_conflict).
+    Conflict,
 }
 
 /// Runs `handler` unless `queue` has handled the message `id`, and records it in the handler's own transaction.
@@ -34,15 +37,17 @@ pub async fn handle_message<E>(
         Entry::Claimed(claim) => claim,
     };
     let context = Context::current().changed(|head| lend(&*claim, key, head));
-    match within_limit(claim.time_limit(), context.scope(handler)).await? {
-        Ok(()) => match claim.commit(Record::default(), Writes::Keep).await {
+    let handler = noting_conflicts(claim.conflict_test(), context.scope(handler));
+    match within_limit(claim.time_limit(), handler).await? {
+        (Ok(()), _) => match claim.commit(Record::default(), Writes::Keep).await {
             Ok(()) => Ok(Handled::Now),
+            Err(error) if error.outcome() == Outcome::NotRun => Ok(Handled::Conflict),
             Err(error) => Err(error.with_outcome(Outcome::Unknown)),
         },
-        Err(error) => {
+        (Err(error), met_conflict) => match claim.release().await {
+            Ok(()) if met_conflict => Ok(Handled::Conflict),
             // A lost transaction is undone as well, and the handler's error says more.
-            let _ = claim.release().await;
-            Ok(Handled::Failed(error))
-        }
+            _ => Ok(Handled::Failed(error)),
+        },
     }
 }

@@ -7,7 +7,8 @@ mod message;
 mod store;
 pub(crate) mod wire;
 
+pub use crate::error::note_conflict;
 pub use message::{Handled, handle_message};
-pub use store::{Claim, Entry, Key, Record, Store, Writes, transaction};
+pub use store::{Claim, Entry, Key, Record, Store, Writes, transaction, wait_after_conflict};
 pub(crate) use store::{lend, within_limit};
 pub use wire::{KEY, KEY_HEADER};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 
 use crate::context::{Claimed, Head};
@@ -92,6 +93,16 @@ pub enum Writes {
 /// The [`Claim::transaction`] of the handler that the current task is running.
 pub fn transaction() -> Option<Arc<dyn Any + Send + Sync>> {
     Context::current().get::<Claimed>().map(|claimed| claimed.transaction.clone())
+}
+
+/// How long to wait before a handler runs again after a conflict, when it has had `earlier` ones. `None` once it has had too many.
+pub fn wait_after_conflict(earlier: usize) -> Option<Duration> {
+    const WAITS: ExponentialBuilder = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(1))
+        .with_max_delay(Duration::from_millis(100))
+        .with_max_times(200)
+        .with_jitter();
+    WAITS.build().nth(earlier)
 }
 
 /// Lets the handler that runs with `head` find its transaction and its key.

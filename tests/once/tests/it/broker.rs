@@ -5,11 +5,11 @@ use std::time::Duration;
 use rpc_amqp::{Broker, Event, Exchange, Queue, Subscription};
 use rpc_core::ErrorKind::{ConnectionLost, Unsupported};
 use rpc_core::Outcome::{NotRun, Unknown};
-use rpc_core::{CallExt, Client, Provider};
+use rpc_core::{CallExt, Client, Provider, ResultExt};
 use test_support::rabbitmq::{self, Rabbit};
 use test_support::{Relay, eventually};
 
-use crate::database::{Database, KINDS, Kind, Pool};
+use crate::database::{Database, KINDS, Kind, Pool, THREE_CONFLICTS};
 use crate::desk::{Clerk, Desk, DeskClient, DeskServer, LONG, Script, failure, key, start};
 
 async fn connect(url: &str) -> Broker {
@@ -139,6 +139,40 @@ async fn an_event_takes_effect_once_in_each_queue_and_its_failures_store_nothing
             assert!(find.bind(format!("queue 1:/:{}:{queue}", queue.len())).fetch_one(pool).await.unwrap());
         }
     }
+}
+
+#[tokio::test]
+async fn an_event_that_loses_a_conflict_runs_again_at_no_cost_to_its_retries() {
+    let rabbit = rabbitmq::shared().await;
+    let broker = connect(&rabbit.url()).await;
+    for (name, hides_its_error) in [("hiding", true), ("open", false)] {
+        let database = Database::new(Kind::Postgres).await;
+        database.run(THREE_CONFLICTS).await;
+        let queue = Queue::new(name).retry_delays([]).deduplicate(&database.dedup().await);
+        let handler = move |_: Event<()>| async move {
+            let mut tx = rpc_sql::transaction::<sqlx::Postgres>()?;
+            let written = sqlx::query("SELECT write_or_lose()").execute(&mut *tx).await;
+            _ = if hides_its_error { written.internal()? } else { written? };
+            anyhow::Ok(())
+        };
+        let _member = broker.subscribe(&queue, handler).await.unwrap();
+        broker.queue_publisher(&queue).await.unwrap().publish(()).await.unwrap();
+        has(&database, (1, 1)).await;
+        assert_eq!(database.count("SELECT sum(effect) FROM effects").await, 4);
+    }
+}
+
+#[tokio::test]
+async fn a_pulled_event_that_loses_a_conflict_has_failed() {
+    let (rabbit, database) = (rabbitmq::shared().await, Database::new(Kind::Postgres).await);
+    database.run(THREE_CONFLICTS).await;
+    let broker = connect(&rabbit.url()).await;
+    let queue = Queue::new("books").retry_delays([]).deduplicate(&database.dedup().await);
+    let puller = broker.puller::<()>(&queue).await.unwrap();
+    broker.queue_publisher(&queue).await.unwrap().publish(()).await.unwrap();
+    assert!(puller.pull(|_| Kind::Postgres.in_transaction("SELECT write_or_lose()")).await.unwrap());
+    let dead = broker.dead_letters("books").unwrap().list(1).await.unwrap();
+    assert!(dead[0].cause.contains("lost to another"), "{}", dead[0].cause);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

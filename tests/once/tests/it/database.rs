@@ -21,6 +21,17 @@ pub enum Kind {
 
 pub const KINDS: [Kind; 2] = [Kind::Postgres, Kind::Sqlite];
 
+/// On Postgres, the first two transactions that call `write_or_lose` lose a conflict in it, and the third at its commit. Each
+/// writes its number, from a sequence, which is not undone.
+pub const THREE_CONFLICTS: &str = "
+    CREATE SEQUENCE runs;
+    CREATE FUNCTION write_or_lose() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+        INSERT INTO effects VALUES (nextval('runs'));
+        IF currval('runs') < 3 THEN RAISE USING ERRCODE = (ARRAY['40P01', '40001'])[currval('runs')]; END IF; END $$;
+    CREATE FUNCTION at_commit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        IF currval('runs') = 3 THEN RAISE USING ERRCODE = '40001'; END IF; RETURN NULL; END $$;
+    CREATE CONSTRAINT TRIGGER late AFTER INSERT ON effects INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION at_commit()";
+
 pub struct Database {
     pub clerk: Clerk,
     pub pool: Pool,

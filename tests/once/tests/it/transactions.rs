@@ -10,7 +10,7 @@ use rpc_core::Outcome::{NotRun, Ran};
 use rpc_core::{CallExt, Context, Error, Result, async_trait, rpc_service};
 use sqlx::{Connection, Postgres, Sqlite};
 
-use crate::database::{Database, KINDS, Kind, Pool};
+use crate::database::{Database, KINDS, Kind, Pool, THREE_CONFLICTS};
 use crate::desk::{Clerk, Desk, DeskError, Script, failure, key};
 use crate::patient;
 
@@ -229,18 +229,8 @@ async fn a_success_whose_transaction_has_failed_is_not_stored() {
 #[tokio::test]
 async fn a_handler_that_loses_a_conflict_runs_again() {
     let database = Database::new(Kind::Postgres).await;
-    // A sequence is not undone, so the first two runs fail in a statement, and the third at its commit.
-    let schema = "CREATE SEQUENCE runs;
-        CREATE FUNCTION lose(code text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN RAISE USING ERRCODE = code; END $$;
-        CREATE FUNCTION at_commit() RETURNS trigger LANGUAGE plpgsql AS $$
-            BEGIN IF currval('runs') = 3 THEN PERFORM lose('40001'); END IF; RETURN NULL; END $$;
-        CREATE CONSTRAINT TRIGGER late AFTER INSERT ON effects INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION at_commit()";
-    database.run(schema).await;
-    let handler = || async {
-        Kind::Postgres.in_transaction("INSERT INTO effects VALUES (nextval('runs'))").await?;
-        let conflict = "SELECT lose((ARRAY['40P01', '40001'])[currval('runs')]) WHERE currval('runs') < 3";
-        Kind::Postgres.in_transaction(conflict).await
-    };
+    database.run(THREE_CONFLICTS).await;
+    let handler = || async { Kind::Postgres.in_transaction("SELECT write_or_lose()").await };
     run(&database, handler).await.unwrap();
     assert_eq!(database.count("SELECT sum(effect) FROM effects").await, 4);
 }

@@ -3,9 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use rpc_codec::Payload;
@@ -17,19 +15,12 @@ use super::record;
 use crate::context::Head;
 use crate::error::noting_conflicts;
 use crate::once::wire::{KEY_CHECKED, is_answer};
-use crate::once::{Claim, Entry, Key, Record, Store, Writes, lend, within_limit};
+use crate::once::{Claim, Entry, Key, Record, Store, Writes, lend, wait_after_conflict, within_limit};
 use crate::provider::run::handler::{self, Finished, Lease, Work, abandoned, halted};
 use crate::provider::run::method::Method;
 use crate::provider::run::values::Encoding;
 use crate::wire::envelope::{Failure, Reply, Status};
 use crate::{CallId, Error, ErrorKind, Outcome, Result};
-
-/// The deadline ends these sooner.
-const WAITS_AFTER_CONFLICTS: ExponentialBuilder = ExponentialBuilder::new()
-    .with_min_delay(Duration::from_millis(1))
-    .with_max_delay(Duration::from_millis(100))
-    .with_max_times(200)
-    .with_jitter();
 
 /// What the transactions of one attempt share. There are several only after a conflict.
 struct Call<'a, L> {
@@ -88,7 +79,7 @@ async fn attempt(
     let call = Call { store, lease, span, keyed, arguments, wanted: work.encoding.clone() };
     lease.on_waiting();
 
-    let (mut waits, mut has_run) = (WAITS_AFTER_CONFLICTS.build(), false);
+    let mut conflicts = 0;
     loop {
         key.time_left = head.deadline.map(|deadline| deadline - Instant::now());
         let copy = Work {
@@ -102,13 +93,16 @@ async fn attempt(
         };
         let ended = call.transact(key.clone(), head.clone(), copy).await;
         match ended.unwrap_or_else(|error| Ended::Reply(error.into())) {
-            Ended::Reply(ref reply) if has_run && let Some(refusal) = refusal_in(reply) => {
+            Ended::Reply(ref reply)
+                if conflicts > 0
+                    && let Some(refusal) = refusal_in(reply) =>
+            {
                 return Err(after_conflict(refusal));
             }
             Ended::Reply(reply) => return Ok(reply),
-            Ended::Conflict => sleep(waits.next().ok_or_else(conflict)?).await,
+            Ended::Conflict => sleep(wait_after_conflict(conflicts).ok_or_else(conflict)?).await,
         }
-        has_run = true;
+        conflicts += 1;
         // Its caller was told that it had started, and has gone.
         if lease.method().spec.oneway {
             head.deadline = None;
