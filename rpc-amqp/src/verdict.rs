@@ -6,8 +6,8 @@ pub(crate) enum Verdict {
     Duplicate,
     /// It failed, and may be tried again.
     Failed(String),
-    /// Its transaction lost to another.
-    Conflict,
+    /// Its transaction lost to another. Unless it is run again at once, it has failed.
+    Conflict(String),
     /// It did not run, and may be tried again, but must not run twice. A crash can make a retry queue deliver a
     /// message twice, so this one waits in the consumer, briefly, and goes to the back of its queue.
     Refused(String),

@@ -128,11 +128,7 @@ impl WorkQueue {
             // The broker has it back already, and a copy would make two.
             _ if !received.is_held() => ("interrupted", true),
             Verdict::Deferred => ("deferred", Box::pin(self.requeue(received)).await),
-            Verdict::Conflict => {
-                let cause = "its transaction lost to another, in a deadlock or a serialization failure";
-                return Box::pin(self.settle(received, Verdict::Failed(cause.into()))).await;
-            }
-            Verdict::Failed(cause)
+            Verdict::Failed(cause) | Verdict::Conflict(cause)
                 if let Some((delay, queue)) = self.retries.get(failures(received) as usize) =>
             {
                 ("retried", Box::pin(self.retry(received, &cause, *delay, queue)).await)
@@ -142,7 +138,10 @@ impl WorkQueue {
                 record_failure(received, &self.name, &cause);
                 ("retried", Box::pin(self.requeue(received)).await)
             }
-            Verdict::Failed(cause) | Verdict::Refused(cause) | Verdict::Dead(cause) => {
+            Verdict::Failed(cause)
+            | Verdict::Conflict(cause)
+            | Verdict::Refused(cause)
+            | Verdict::Dead(cause) => {
                 Box::pin(self.bury(received, &cause)).await;
                 return Settled::Yes;
             }

@@ -26,7 +26,9 @@ pub(super) async fn once(
         Ok(Handled::Now) => Verdict::Done,
         Ok(Handled::Before) => Verdict::Duplicate,
         Ok(Handled::Failed(verdict)) => verdict,
-        Ok(Handled::Conflict) => Verdict::Conflict,
+        Ok(Handled::Conflict) => Verdict::Conflict(
+            "its transaction lost to another, in a deadlock or a serialization failure".into(),
+        ),
         // An outage is not the event's fault, so it costs no attempt.
         Err(error) if error.outcome() == Outcome::NotRun => {
             tokio::time::sleep(OUTAGE_WAIT).await;

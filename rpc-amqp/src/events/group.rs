@@ -78,7 +78,7 @@ impl Group {
         };
         let context = incoming_context(message::metadata(delivery, true), &span);
         let verdict = context.scope(attempt.instrument(span)).await;
-        if matches!(verdict, Verdict::Conflict)
+        if matches!(verdict, Verdict::Conflict(_))
             && received.is_held()
             && let Some(wait) = reruns.and_then(wait_after_conflict)
         {
